@@ -112,13 +112,25 @@ struct Attention {
   float* log_sum_exp = nullptr;  // [tokens][query_heads], natural logarithms; or null
 };
 
+// Takes entries to the stored channels of a basis. Each matrix is [head_size][head_size],
+// row-major. The first two change a vector's length by a factor between 2^-10 and 2^10.
+struct BasisEncoder {
+  const float* keys = nullptr;    // stored key = key * this: the query matrix's inverse, transposed
+  const float* values = nullptr;  // stored value = value * this: the output matrix's inverse
+  // Or null. How the quantizer passes one channel's rounding error on to the others.
+  const float* key_feedback = nullptr;
+  const float* value_feedback = nullptr;
+};
+
 // Fills `target` with target.entries entries of the exact segment `source`, from `first_entry` on.
-// An exact target gets a copy; a tiled one is rotated, balanced and quantized. Both are biased or
-// neither is. Every byte of the target's used tiles is written. The two don't overlap.
+// An exact target gets a copy; a tiled one is rotated or encoded, balanced and quantized. Both are
+// biased or neither is, and the target has no key offsets. Every byte of the target's used tiles is
+// written. The two don't overlap.
 struct Repack {
   SegmentView source;
   int first_entry = 0;
   SegmentView target;
+  BasisEncoder encoder;  // If and only if the target has a basis.
 };
 
 // The attention weights of many queries on one segment of each KV head, which no device ever holds
