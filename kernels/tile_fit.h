@@ -1,7 +1,7 @@
 // The quantizer's constants and scalar steps, which the CPU and CUDA share. A device sums over the
 // rows and columns that hold entries, never over padding, and packs each plane so:
 //
-//  1. Divide by plane_magnitude(), so that no square overflows, and rotate the channels.
+//  1. Divide by plane_magnitude(), so that no square overflows, and rotate or encode the channels.
 //  2. Balance. Each column has a gain, at first 1, and x is an element times its gain. Keys first
 //     take column_gain() with the default RowSpread, so that both planes start by evening out
 //     their tokens. Then kBalanceRounds times: row_spread() of each row, and column_gain().
@@ -19,7 +19,7 @@ namespace kvkeep::fit {
 
 // More rounds of either kind don't lower attention's error: see docs/tile-format.md.
 inline constexpr int kBalanceRounds = 1;
-KV_HOST_DEVICE constexpr int fit_rounds(int bits) { return bits == 2 ? 4 : bits == 4 ? 3 : 0; }
+KV_HOST_DEVICE constexpr int fit_rounds(int bits) { return bits <= 3 ? 4 : bits == 4 ? 3 : 0; }
 
 // A bf16 whose bits, without the sign, are at least this is not finite.
 inline constexpr uint32_t kBf16Infinity = 0x7F80;

@@ -1,15 +1,16 @@
 // Integer dot products with the packed codes of a tiled plane.
 //
-// A word of codes is a few slices, each of which one instruction multiplies by a word of factors.
-// Codes of 2 or 4 bits go four to a slice, against factors of 8 bits. Those would double the error
-// of 8-bit codes, which therefore go two to a slice, against factors of 16 bits.
+// A band of a plane is the rows that share words. Each column has a few slices in it, each of which
+// one instruction multiplies by a word of factors. Codes of up to 4 bits go four to a slice,
+// against factors of 8 bits. Those would double the error of 8-bit codes, which therefore go two to
+// a slice, against factors of 16 bits.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/lanes.h"
 #include "kernels/tile_layout.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -49,17 +50,33 @@ inline constexpr bool kShortSums = true;
 inline constexpr bool kShortSums = false;
 #endif
 
+// For a register of columns of a 3-bit band: their bits of the shared words, at the foot of each
+// nibble. `words` are those of the 16 columns that the register starts `lane` columns into.
+HWY_INLINE U32 load_shared_bits(const std::byte* words, int lane) {
+#if HWY_TARGET == HWY_AVX3
+  const U32 twice{_mm512_maskz_broadcast_i64x4(
+      0xFF, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(words)))};
+  return twice >> hn::ShiftRight<2>(hn::And(hn::Iota(kU32, lane), hn::Set(kU32, 8)));
+#else
+  const U32 shared = load_words(words + 4 * (lane % 8));
+  return lane < 8 ? shared : hn::ShiftRight<2>(shared);
+#endif
+}
+
 template <int kBits>
 struct Codes {
+  // Codes of 3 bits are widened to nibbles.
+  static constexpr int kFieldBits = kBits == 3 ? 4 : kBits;
+  static constexpr int kBandRows = kBits == 3 ? 16 : 32 / kBits;
   static constexpr int kFactorBytes = kBits == 8 ? 2 : 1;
-  static constexpr int kSlices = 8 * kFactorBytes / kBits;
+  static constexpr int kSlices = kBandRows * kFactorBytes / 4;
   // The registers of floats that make one register of factors.
   static constexpr int kPacked = 4 / kFactorBytes;
   static constexpr int kLargestCode = (1 << kBits) - 1;
 
-  // A partial sum takes this many words. If that is a limit, it must then be widened.
+  // A partial sum takes this many bands. If that is a limit, it must then be widened.
   static constexpr bool kLimited = kShortSums && kBits < 8;
-  static constexpr int kWordsPerSum =
+  static constexpr int kBandsPerSum =
       kLimited ? INT16_MAX / (2 * kSlices * kLargestCode * INT8_MAX) : INT16_MAX;
 
   static constexpr int largest_factor(int rows) {
@@ -87,8 +104,14 @@ struct Codes {
   }
 
   static HWY_INLINE U32 slice(U32 words, int index) {
-    return hn::And(index == 0 ? words : hn::ShiftRightSame(words, index * kBits),
+    return hn::And(index == 0 ? words : hn::ShiftRightSame(words, index * kFieldBits),
                    filled(kLargestCode));
+  }
+
+  // The second word of widen_three_bits().
+  static HWY_INLINE U32 later_rows(U32 own, U32 shared) {
+    const U32 tops = hn::ShiftRight<1>(own);
+    return hn::Xor(hn::And(hn::Xor(tops, shared), hn::Set(kU32, 0x33333333)), tops);
   }
 
   static HWY_INLINE I32 add_products(I32 sum, U32 codes, U32 factors) {
@@ -119,11 +142,12 @@ struct Codes {
  private:
   // For each of 16 bytes of factors, the row whose code it meets.
   static constexpr std::array<uint8_t, 16> kByteRows = [] {
-    constexpr PlaneLayout kLayout{kBits, 16, 1};
+    constexpr PlaneLayout kLayout{kFieldBits, 16, 1};
     std::array<uint8_t, 16> rows{};
     for (int row = 0; row < 16; ++row) {
       const int shift = kLayout.code_shift(row);
-      rows[4 * (kLayout.word_index(row, 0) * 8 / kBits + shift % 8 / kBits) + shift / 8] = row;
+      rows[4 * (kLayout.word_index(row, 0) * 8 / kFieldBits + shift % 8 / kFieldBits) + shift / 8] =
+          row;
     }
     return rows;
   }();

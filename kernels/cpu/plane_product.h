@@ -38,7 +38,7 @@ constexpr int product_scratch_floats(int head_size) {
 void multiply_exact(const PlaneProduct& product);
 // The same for vectors of bf16, with the same strides. Only where kNativeBf16.
 void multiply_exact_bf16(const PlaneProduct& product);
-// Rounds each vector: to 8 bits against codes of 2 or 4 bits, and to 16 against codes of 8.
+// Rounds each vector: to 8 bits against codes of up to 4 bits, and to 16 against codes of 8.
 void multiply_tiled(const PlaneProduct& product);
 
 }  // namespace kvkeep::cpu::KV_TARGET

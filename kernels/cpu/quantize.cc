@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/cpu/float_product.h"
 #include "kernels/cpu/lanes.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/rotations.h"
@@ -32,6 +33,28 @@ HWY_INLINE void store_four_sums(F32 a, F32 b, F32 c, F32 d, float* to) {
   store_block_sum(kF32, weave(weave(a, c), weave(b, d)), to);
 }
 
+// From the words of a 4-bit plane whose codes are under 8.
+void narrow_to_three_bits(const std::byte* nibbles, PlaneLayout layout, std::byte* plane) {
+  const PlaneLayout wide{4, layout.rows, layout.columns};
+  for (int row = 0; row < layout.rows; row += kSlotStep) {
+    for (int column = 0; column < layout.columns; column += kSlotStep) {
+      uint32_t first[kSlotStep];
+      uint32_t second[kSlotStep];
+      uint32_t own[kSlotStep];
+      uint32_t shared[kSlotStep / 2];
+      std::memcpy(first, nibbles + 4 * wide.word_index(row, column), sizeof(first));
+      std::memcpy(second, nibbles + 4 * wide.word_index(row + 8, column), sizeof(second));
+      for (int i = 0; i < kSlotStep; ++i) own[i] = own_word({first[i], second[i]});
+      for (int i = 0; i < kSlotStep / 2; ++i) {
+        shared[i] =
+            shared_bits({first[i], second[i]}, 0) | shared_bits({first[i + 8], second[i + 8]}, 8);
+      }
+      std::memcpy(plane + 4 * layout.own_word_index(row, column), own, sizeof(own));
+      std::memcpy(plane + 4 * layout.shared_word_index(row, column), shared, sizeof(shared));
+    }
+  }
+}
+
 // Quantizes one plane. Each step sums over all rows before it does the scalar work of any, so that
 // the rows' chains of divisions overlap. Padding is zero, and so drops out of most sums by itself.
 class PlanePacker {
@@ -39,8 +62,9 @@ class PlanePacker {
   // The first `rows` and `columns` hold entries.
   PlanePacker(PlaneLayout layout, int rows, int columns, Scratch& scratch)
       : layout_(layout), rows_(rows), columns_(columns), width_(layout.columns) {
-    elements_ = scratch.floats(layout.rows * (width_ + 9) + 3 * width_);
-    gains_ = elements_ + layout.rows * width_;
+    elements_ = scratch.floats(layout.rows * (2 * width_ + 9) + 3 * width_);
+    spare_ = elements_ + layout.rows * width_;
+    gains_ = spare_ + layout.rows * width_;
     squares_ = gains_ + width_;
     overlaps_ = squares_ + width_;
     means_ = overlaps_ + width_;
@@ -55,17 +79,26 @@ class PlanePacker {
     std::fill_n(steps_, 2 * layout.rows, 0.0F);
   }
 
-  bool pack_keys(const std::byte* exact, std::byte* plane) {
-    if (!read(exact)) return false;
-    hadamard_columns(layout_.rows, width_, elements_);
+  // In both, a null `encoder` stands for the Hadamard matrix.
+  bool pack_keys(const std::byte* exact, const float* encoder, std::byte* plane) {
+    if (!read(exact, encoder == nullptr ? elements_ : spare_)) return false;
+    if (encoder == nullptr) {
+      hadamard_columns(layout_.rows, width_, elements_);
+    } else {
+      multiply_floats({encoder, spare_, elements_, layout_.rows, layout_.rows, width_, true});
+    }
     balance_columns();
     pack(plane);
     return true;
   }
 
-  bool pack_values(const std::byte* exact, std::byte* plane) {
-    if (!read(exact)) return false;
-    for (int row = 0; row < rows_; ++row) hadamard(width_, row_of(row));
+  bool pack_values(const std::byte* exact, const float* encoder, std::byte* plane) {
+    if (!read(exact, encoder == nullptr ? elements_ : spare_)) return false;
+    if (encoder == nullptr) {
+      for (int row = 0; row < rows_; ++row) hadamard(width_, row_of(row));
+    } else {
+      multiply_floats({spare_, encoder, elements_, layout_.rows, width_, width_});
+    }
     pack(plane);
     return true;
   }
@@ -88,7 +121,7 @@ class PlanePacker {
   }
   auto used(int column) const { return hn::Iota(kF32, 0) < splat(columns_ - column); }
 
-  bool read(const std::byte* exact) {
+  bool read(const std::byte* exact, float* to) {
     const hn::ScalableTag<int16_t> halves;
     auto largest = hn::Zero(halves);
     for (int word = 0; word < layout_.rows / 2 * width_; word += kLanes) {
@@ -103,8 +136,8 @@ class PlanePacker {
     for (int row = 0; row < layout_.rows; row += 2) {
       for (int column = 0; column < width_; column += kLanes) {
         const U32 pairs = load_words(exact + 4 * (row / 2 * width_ + column));
-        store(low_bf16(pairs) * inverse, row_of(row) + column);
-        store(high_bf16(pairs) * inverse, row_of(row + 1) + column);
+        store(low_bf16(pairs) * inverse, to + row * width_ + column);
+        store(high_bf16(pairs) * inverse, to + (row + 1) * width_ + column);
       }
     }
     return true;
@@ -120,7 +153,12 @@ class PlanePacker {
     for (int round = 0; round < fit::fit_rounds(layout_.bits); ++round) refit_ranges();
     write_fp16(steps_, plane + layout_.steps_offset());
     write_fp16(centres_, plane + layout_.centres_offset());
-    write_codes(plane);
+    if (layout_.bits == 3) {
+      write_codes({4, layout_.rows, width_}, reinterpret_cast<std::byte*>(spare_));
+      narrow_to_three_bits(reinterpret_cast<const std::byte*>(spare_), layout_, plane);
+    } else {
+      write_codes(layout_, plane);
+    }
   }
 
   void measure_rows() {
@@ -241,14 +279,15 @@ class PlanePacker {
     }
   }
 
-  void write_codes(std::byte* plane) const {
-    std::memset(plane, 0, layout_.steps_offset());
+  // `fields` says where the codes go, and may be wider than they are.
+  void write_codes(PlaneLayout fields, std::byte* plane) const {
+    std::memset(plane, 0, fields.steps_offset());
     const float middle = layout_.middle_code();
     for (int row = 0; row < rows_; ++row) {
       const F32 centre = splat(centres_[row]);
       const F32 inverse_step = splat(fit::inverse_step(range_of(row)));
-      const int shift = layout_.code_shift(row);
-      std::byte* words = plane + 4 * layout_.word_index(row, 0);
+      const int shift = fields.code_shift(row);
+      std::byte* words = plane + 4 * fields.word_index(row, 0);
       for (int column = 0; column < width_; column += kLanes) {
         const F32 code = codes_of(load(row_of(row) + column) - centre, inverse_step, middle);
         const U32 bits = hn::ShiftLeftSame(hn::BitCast(kU32, hn::ConvertTo(kI32, code)), shift);
@@ -263,6 +302,7 @@ class PlanePacker {
   int width_;
   float magnitude_ = 1;
   float* elements_;  // [layout_.rows][width_]
+  float* spare_;     // As large.
   // For each column.
   float* gains_;
   float* squares_;
@@ -278,13 +318,16 @@ class PlanePacker {
 
 }  // namespace
 
-bool quantize_tile(const std::byte* exact, int entries, TileLayout layout, std::byte* tile) {
+bool quantize_tile(const std::byte* exact, int entries, TileLayout layout,
+                   const BasisEncoder& encoder, std::byte* tile) {
   thread_local Scratch scratch;
   const int head_size = layout.format.head_size;
   const TileLayout exact_layout{{.head_size = layout.format.head_size}, layout.slots};
-  return PlanePacker(layout.keys(), head_size, entries, scratch).pack_keys(exact, tile) &&
+  return PlanePacker(layout.keys(), head_size, entries, scratch)
+             .pack_keys(exact, encoder.keys, tile) &&
          PlanePacker(layout.values(), entries, head_size, scratch)
-             .pack_values(exact + exact_layout.values_offset(), tile + layout.values_offset());
+             .pack_values(exact + exact_layout.values_offset(), encoder.values,
+                          tile + layout.values_offset());
 }
 
 }  // namespace kvkeep::cpu::KV_TARGET

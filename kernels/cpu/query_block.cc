@@ -53,6 +53,11 @@ bool may_round(const QueryBlock& block) {
          });
 }
 
+bool same_queries(const SegmentView& a, const SegmentView& b) {
+  return a.format.exact() == b.format.exact() && a.basis == b.basis &&
+         a.position_offset == b.position_offset && a.format.key_offsets == b.format.key_offsets;
+}
+
 // With kBf16, queries and weights are rounded to bf16, in the first half of their rows.
 template <bool kBf16>
 class BlockAttention {
@@ -66,13 +71,16 @@ class BlockAttention {
         ahead_(ceil_div(block.queries, kMaxStripHeight)) {
     product_scratch_ =
         scratch.floats(product_scratch_floats(size_) + (2 * kQueriesAtOnce + 1) * kTileSlots +
-                       size_ + block.queries * (size_ + kLanes));
+                       (kQueriesAtOnce + 1) * size_ + block.queries * (2 * size_ + 2 * kLanes));
     logits_ = product_scratch_ + product_scratch_floats(size_);
     weights_ = logits_ + kQueriesAtOnce * kTileSlots;
     biases_ = weights_ + kQueriesAtOnce * kTileSlots;
     angles_ = biases_ + kTileSlots;
-    queries_ = angles_ + size_;
-    totals_ = queries_ + block.queries * size_;
+    turned_ = angles_ + size_;
+    queries_ = turned_ + kQueriesAtOnce * size_;
+    stored_outputs_ = queries_ + block.queries * size_;
+    totals_ = stored_outputs_ + block.queries * size_;
+    query_sums_ = totals_ + block.queries * kLanes;
     std::fill_n(state.outputs, block.queries * size_, 0.0F);
     std::fill_n(state.references, block.queries, kNoReference);
     std::fill_n(totals_, block.queries * kLanes, 0.0F);
@@ -81,12 +89,9 @@ class BlockAttention {
   void run(std::span<const TileRun> runs, const std::byte* next) {
     for (const TileRun& run : runs) {
       const SegmentView& segment = *run.segment;
-      const bool rotated = !segment.format.exact();
-      if (&run == runs.data() || rotated != rotated_ ||
-          segment.position_offset != position_offset_) {
-        rotate_outputs(rotated);
-        load_queries(segment.position_offset);
-      }
+      if (&run == runs.data() || !same_queries(segment, *(&run - 1)->segment))
+        load_queries(segment);
+      if (!segment.format.exact()) store_outputs_as(segment);
       std::fill_n(biases_, kTileSlots, 0.0F);
       const int tile_bytes = TileLayout{segment.format, kTileSlots}.bytes();
       const std::byte* after = &run == &runs.back() ? next : (&run + 1)->data();
@@ -96,7 +101,7 @@ class BlockAttention {
         attend_tile(segment, tile);
       }
     }
-    rotate_outputs(false);
+    decode_outputs();
     for (int query = 0; query < block_.queries; ++query) {
       state_.totals[query] = sum_of_lanes(load(totals_ + query * kLanes));
     }
@@ -115,31 +120,87 @@ class BlockAttention {
     if constexpr (kBf16) {
       multiply_exact_bf16(product);
     } else {
-      rotated_ ? multiply_tiled(product) : multiply_exact(product);
+      product.layout.exact() ? multiply_exact(product) : multiply_tiled(product);
     }
   }
 
-  // The sums so far move to the channels of the next segment, so all segments add to one output.
-  void rotate_outputs(bool rotated) {
-    if (rotated == rotated_) return;
-    rotated_ = rotated;
-    for (int query = 0; query < block_.queries; ++query) {
-      hadamard(size_, state_.outputs + query * size_);
+  // outputs += vectors * one of a basis's matrices. Both are [count][size_].
+  void add_product(const float* vectors, int count, const std::byte* matrix, float* outputs) const {
+    const size_t size = size_;
+    const PlaneLayout layout = BasisLayout{size_}.matrix();
+    prefetch(matrix, layout.bytes());
+    ReadAhead ahead(1);
+    ahead.start(matrix, 0);
+    multiply_exact({.plane = matrix,
+                    .layout = layout,
+                    .rows = size_,
+                    .columns = size_,
+                    .ahead = &ahead,
+                    .count = count,
+                    .vectors = vectors,
+                    .vector_stride = size,
+                    .bases = outputs,
+                    .base_stride = size,
+                    .outputs = outputs,
+                    .output_stride = size});
+  }
+
+  // Tiled segments of one basis add to the same sums, whatever exact ones lie between them.
+  void store_outputs_as(const SegmentView& segment) {
+    if (stored_as_ != nullptr && stored_as_->basis == segment.basis) return;
+    decode_outputs();
+    stored_as_ = &segment;
+    std::fill_n(stored_outputs_, block_.queries * size_, 0.0F);
+  }
+
+  // Adds the sums over stored channels to those over the model's.
+  void decode_outputs() {
+    if (stored_as_ == nullptr) return;
+    if (const std::byte* basis = stored_as_->basis) {
+      add_product(stored_outputs_, block_.queries, basis + BasisLayout{size_}.output_offset(),
+                  state_.outputs);
+      return;
+    }
+    for (int query = 0; query < block_.queries; ++query)
+      hadamard(size_, stored_outputs_ + query * size_);
+    for (int i = 0; i < block_.queries * size_; i += kLanes) {
+      store(load(state_.outputs + i) + load(stored_outputs_ + i), state_.outputs + i);
     }
   }
 
-  // Scales the queries so that logits come out in bits.
-  void load_queries(int position_offset) {
+  // Takes the queries to the segment's channels, and scales them so that logits come out in bits.
+  void load_queries(const SegmentView& segment) {
     const AttentionBatch& batch = attention_.batch;
-    position_offset_ = position_offset;
-    if (position_offset != 0) rope_angles(batch.frequencies, -position_offset, 1, size_, angles_);
+    const int offset = segment.position_offset;
+    if (offset != 0) rope_angles(batch.frequencies, -offset, 1, size_, angles_);
     const float factor = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(size_));
-    for (int query = 0; query < block_.queries; ++query) {
-      float* own = queries_ + query * size_;
-      scale(query_of(batch, block_, query), factor, size_, own);
-      if (position_offset != 0) apply_rope(angles_, size_, own);
-      if (rotated_) hadamard(size_, own);
-      for (int i = 0; kBf16 && i < size_; i += kLanes) store_factors(load(own + i), own, i);
+    const bool rotated = !segment.format.exact() && segment.basis == nullptr;
+    for (int first = 0; first < block_.queries; first += kQueriesAtOnce) {
+      const int count = std::min(kQueriesAtOnce, block_.queries - first);
+      float* loaded = queries_ + first * size_;
+      for (int query = 0; query < count; ++query) {
+        float* own = (segment.basis == nullptr ? loaded : turned_) + query * size_;
+        scale(query_of(batch, block_, first + query), factor, size_, own);
+        if (offset != 0) apply_rope(angles_, size_, own);
+        if (rotated) hadamard(size_, own);
+        for (int i = 0; kBf16 && i < size_; i += kLanes) store_factors(load(own + i), own, i);
+      }
+      if (segment.basis == nullptr) continue;
+      std::fill_n(loaded, count * size_, 0.0F);
+      add_product(turned_, count, segment.basis, loaded);
+    }
+    for (int query = 0; segment.format.key_offsets && query < block_.queries; ++query) {
+      F32 sum = splat(0);
+      for (int i = 0; i < size_; i += kLanes) sum += load(queries_ + query * size_ + i);
+      store(splat(sum_of_lanes(sum)), query_sums_ + query * kLanes);
+    }
+  }
+
+  void add_key_offsets(const std::byte* offsets, int query, int slots, float* logits) const {
+    const F32 sum = load(query_sums_ + query * kLanes);
+    for (int slot = 0; slot < slots; slot += kLanes) {
+      const F32 offset = load_widened(reinterpret_cast<const hwy::bfloat16_t*>(offsets) + slot);
+      store(hn::MulAdd(offset, sum, load(logits + slot)), logits + slot);
     }
   }
 
@@ -177,11 +238,15 @@ class BlockAttention {
                 .outputs = logits_,
                 .output_stride = kTileSlots,
                 .scratch = product_scratch_});
+      for (int i = 0; i < count && segment.format.key_offsets; ++i) {
+        add_key_offsets(data + layout.key_offsets_offset(), first + i, slots,
+                        logits_ + i * kTileSlots);
+      }
       for (int i = 0; i < count && !whole; ++i)
         mask(visible(first + i), slots, logits_ + i * kTileSlots);
       for (int i = 0; i < count; ++i)
         weigh(first + i, slots, logits_ + i * kTileSlots, weights_ + i * kTileSlots);
-      float* outputs = state_.outputs + first * size;
+      float* outputs = (segment.format.exact() ? state_.outputs : stored_outputs_) + first * size;
       multiply({.plane = data + values_offset,
                 .layout = layout.values(),
                 .rows = slots,
@@ -242,6 +307,8 @@ class BlockAttention {
     const float factor = ratio(state_.references[query] - raised);
     state_.references[query] = raised;
     scale(state_.outputs + query * size_, factor, size_, state_.outputs + query * size_);
+    float* stored = stored_outputs_ + query * size_;
+    if (stored_as_ != nullptr) scale(stored, factor, size_, stored);
     scale(totals_ + query * kLanes, factor, kLanes, totals_ + query * kLanes);
   }
 
@@ -249,18 +316,19 @@ class BlockAttention {
   const QueryBlock& block_;
   Partial state_;
   int size_;
-  // What the queries and the outputs are turned to.
-  bool rotated_ = false;
-  int position_offset_ = 0;
+  const SegmentView* stored_as_ = nullptr;  // Whose channels stored_outputs_ has, if any's.
   ReadAhead ahead_;
 
   float* product_scratch_;
-  float* logits_;   // [kQueriesAtOnce][kTileSlots]
-  float* weights_;  // [kQueriesAtOnce][kTileSlots]
-  float* biases_;   // [kTileSlots]
-  float* angles_;   // [size_]
-  float* queries_;  // [block_.queries][size_]
-  float* totals_;   // [block_.queries][kLanes]
+  float* logits_;          // [kQueriesAtOnce][kTileSlots]
+  float* weights_;         // [kQueriesAtOnce][kTileSlots]
+  float* biases_;          // [kTileSlots]
+  float* angles_;          // [size_]
+  float* turned_;          // [kQueriesAtOnce][size_]: queries on their way into a basis
+  float* queries_;         // [block_.queries][size_]
+  float* stored_outputs_;  // [block_.queries][size_]
+  float* query_sums_;      // [block_.queries][kLanes], all lanes alike
+  float* totals_;          // [block_.queries][kLanes]
 };
 
 }  // namespace

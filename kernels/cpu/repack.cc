@@ -81,7 +81,7 @@ bool fill_tile(const Repack& job, int index) {
   gather(job.source, first_entry, entries, exact_layout, exact);
   std::memcpy(tile + layout.biases_offset(), exact + exact_layout.biases_offset(),
               layout.bytes() - layout.biases_offset());
-  return quantize_tile(exact, entries, layout, tile);
+  return quantize_tile(exact, entries, layout, job.encoder, tile);
 }
 
 }  // namespace

@@ -38,26 +38,26 @@ class TiledStrip {
   template <int kWidth>
   HWY_INLINE void multiply(int column, ReadAhead& ahead) const {
     const std::byte* words = product_.plane + 4 * column;
-    const size_t row_bytes = 4 * layout_.columns;
+    const size_t band_bytes = Code::kBandRows * kBits / 8 * layout_.columns;
     const std::byte* factors = factors_;
     I32 totals[kHeight][kWidth];
     clear(totals);
-    int left = product_.rows * kBits / 32;
+    int left = product_.rows / Code::kBandRows;
     do {
       I32 sums[kHeight][kWidth];
       clear(sums);
-      const std::byte* end = words + std::min(left, Code::kWordsPerSum) * row_bytes;
+      const std::byte* end = words + std::min(left, Code::kBandsPerSum) * band_bytes;
       do {
-        ahead.tick<kRowLines<kWidth>>();
-        add_word_row(words, factors, sums);
-        words += row_bytes;
+        ahead.tick<kRowLines<kWidth> * ceil_div(Code::kBandRows * kBits, 32)>();
+        add_band(words, column, factors, sums);
+        words += band_bytes;
         factors += 4 * Code::kSlices;
       } while (words != end);
       KV_UNROLL for (int i = 0; i < kHeight; ++i) {
         KV_UNROLL for (int j = 0; j < kWidth; ++j) totals[i][j] =
             Code::add_sum(totals[i][j], sums[i][j]);
       }
-      left -= Code::kWordsPerSum;
+      left -= Code::kBandsPerSum;
     } while (Code::kLimited && left > 0);
     finish(column, totals);
   }
@@ -142,13 +142,25 @@ class TiledStrip {
     }
   }
 
+  // Slice `index` of register `j` of a block whose first column is `column`, and has `words`.
   template <int kWidth>
-  HWY_INLINE void add_word_row(const std::byte* words, const std::byte* factors,
-                               I32 (&sums)[kHeight][kWidth]) const {
+  HWY_INLINE U32 load_slice(const std::byte* words, int column, int j, int index) const {
+    const U32 own = load_words(words + 4 * kLanes * j);
+    if (kBits != 3 || index < 2) return Code::slice(own, index);
+    const int start = kWidth * kLanes % 16 == 0 ? 0 : column % 16;
+    const int lane = start + j * kLanes;
+    const std::byte* shared = words + 4 * (layout_.columns - column) + 2 * (column - start);
+    return Code::slice(Code::later_rows(own, load_shared_bits(shared + lane / 16 * 32, lane % 16)),
+                       index - 2);
+  }
+
+  template <int kWidth>
+  HWY_INLINE void add_band(const std::byte* words, int column, const std::byte* factors,
+                           I32 (&sums)[kHeight][kWidth]) const {
     KV_UNROLL for (int slice = 0; slice < Code::kSlices; ++slice) {
       U32 codes[kWidth];
       KV_UNROLL for (int j = 0; j < kWidth; ++j) codes[j] =
-          Code::slice(load_words(words + 4 * kLanes * j), slice);
+          load_slice<kWidth>(words, column, j, slice);
       KV_UNROLL for (int i = 0; i < kHeight; ++i) {
         const U32 factor = splat_word(factors + i * factor_stride() + 4 * slice);
         KV_UNROLL for (int j = 0; j < kWidth; ++j) sums[i][j] =
@@ -200,6 +212,8 @@ void multiply_tiled(const PlaneProduct& product) {
   switch (product.layout.bits) {
     case 2:
       return Width<2>::multiply(product);
+    case 3:
+      return Width<3>::multiply(product);
     case 4:
       return Width<4>::multiply(product);
     default:

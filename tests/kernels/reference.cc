@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "kernels/float16.h"
 
@@ -51,8 +52,7 @@ Rows read_plane(const std::byte* plane, PlaneLayout layout) {
     const double step = layout.exact() ? 0 : step_of(plane, layout, row);
     const double centre = layout.exact() ? 0 : centre_of(plane, layout, row);
     for (int column = 0; column < layout.columns; ++column) {
-      const auto word = load<uint32_t>(plane, layout.word_index(row, column));
-      const int code = (word >> layout.code_shift(row)) & ((1U << layout.bits) - 1);
+      const int code = layout.code(reinterpret_cast<const uint32_t*>(plane), row, column);
       rows[row][column] = layout.exact() ? from_bf16(code)
                                          : ((code - layout.middle_code()) * step + centre) *
                                                scale_of(plane, layout, column);
@@ -84,22 +84,52 @@ void quantize(Rows& rows, std::byte* plane, PlaneLayout layout) {
   }
 }
 
-// The plane's words start as zeros.
 void write_plane(Rows rows, std::byte* plane, PlaneLayout layout) {
   if (!layout.exact()) quantize(rows, plane, layout);
   for (int row = 0; row < layout.rows; ++row) {
     for (int column = 0; column < layout.columns; ++column) {
       const double element = rows[row][column];
       const uint32_t code = layout.exact() ? to_bf16(element) : static_cast<uint32_t>(element);
-      const int index = layout.word_index(row, column);
-      store(plane, index, load<uint32_t>(plane, index) | code << layout.code_shift(row));
+      layout.set_code(reinterpret_cast<uint32_t*>(plane), row, column, code);
     }
   }
 }
 
-// Into or out of the channels that a segment of this format stores.
-Vector change_basis(const Vector& vector, SegmentFormat format) {
-  return format.exact() ? vector : rotate_channels(vector);
+// Into or out of the channels that a segment stores, by `matrix` if it has a basis.
+Vector change_channels(const Vector& vector, const Segment& segment, Rows Basis::*matrix) {
+  if (segment.basis) return multiply(vector, *segment.basis.*matrix);
+  return segment.format.exact() ? vector : rotate_channels(vector);
+}
+
+// By Gauss-Jordan elimination in place, with the rows' exchanges undone at the end.
+Rows invert(Rows matrix) {
+  const size_t size = matrix.size();
+  std::vector<size_t> pivots(size);
+  for (size_t i = 0; i < size; ++i) {
+    const auto largest = std::ranges::max_element(
+        matrix.begin() + i, matrix.end(), {}, [&](const Vector& row) { return std::abs(row[i]); });
+    pivots[i] = largest - matrix.begin();
+    matrix[i].swap(*largest);
+    const double pivot = std::exchange(matrix[i][i], 1);
+    for (double& element : matrix[i]) element /= pivot;
+    for (size_t row = 0; row < size; ++row) {
+      if (row == i) continue;
+      const double factor = std::exchange(matrix[row][i], 0);
+      for (size_t column = 0; column < size; ++column)
+        matrix[row][column] -= factor * matrix[i][column];
+    }
+  }
+  for (size_t i = size; i-- > 0;) {
+    for (Vector& row : matrix) std::swap(row[i], row[pivots[i]]);
+  }
+  return matrix;
+}
+
+// Stores the key's offset, and takes it off the key.
+void take_offset(Vector& key, std::byte* offsets, int slot) {
+  const uint16_t offset = to_bf16(std::reduce(key.begin(), key.end()) / key.size());
+  store(offsets, slot, offset);
+  for (double& element : key) element -= from_bf16(offset);
 }
 
 SegmentView read_only_view(const Segment& segment) {
@@ -107,6 +137,18 @@ SegmentView read_only_view(const Segment& segment) {
 }
 
 }  // namespace
+
+Basis::Basis(const Rows& query_matrix, const Rows& output_matrix) {
+  const BasisLayout layout{static_cast<int>(query_matrix.size())};
+  bytes.resize(layout.bytes());
+  write_plane(query_matrix, bytes.data(), layout.matrix());
+  write_plane(output_matrix, bytes.data() + layout.output_offset(), layout.matrix());
+  query = read_plane(bytes.data(), layout.matrix());
+  key_decoder = transpose(query);
+  key_encoder = invert(key_decoder);
+  value_decoder = read_plane(bytes.data() + layout.output_offset(), layout.matrix());
+  value_encoder = invert(value_decoder);
+}
 
 Vector rotate_channels(const Vector& vector) {
   Vector rotated = vector;
@@ -133,9 +175,11 @@ Vector rope(const Vector& vector, std::span<const float> frequencies, int positi
   return turned;
 }
 
-Segment encode(const Entries& entries, SegmentFormat format, int slots) {
+Segment encode(const Entries& entries, SegmentFormat format, int slots,
+               std::shared_ptr<const Basis> basis) {
   const int count = entries.keys.size();
   Segment segment{std::vector<std::byte>(segment_bytes(format, slots)), format, count, slots};
+  segment.basis = std::move(basis);
   const SegmentView view = segment.at(segment.bytes.data());
   for (int tile = 0; count > 0 && tile * kTileSlots < slots; ++tile) {
     const TileLayout layout = view.tile_layout(tile);
@@ -144,8 +188,9 @@ Segment encode(const Entries& entries, SegmentFormat format, int slots) {
     Rows values;
     for (int slot = 0; slot < layout.slots; ++slot) {
       const int entry = (tile * kTileSlots + slot) % count;
-      keys.push_back(change_basis(entries.keys[entry], format));
-      values.push_back(change_basis(entries.values[entry], format));
+      keys.push_back(change_channels(entries.keys[entry], segment, &Basis::key_encoder));
+      if (format.key_offsets) take_offset(keys.back(), data + layout.key_offsets_offset(), slot);
+      values.push_back(change_channels(entries.values[entry], segment, &Basis::value_encoder));
       if (format.biased) store(data + layout.biases_offset(), slot, to_fp16(entries.biases[entry]));
     }
     write_plane(transpose(keys), data, layout.keys());
@@ -160,11 +205,15 @@ Entries decode(const Segment& segment, int count) {
   for (int tile = 0; tile * kTileSlots < count; ++tile) {
     const TileLayout layout = view.tile_layout(tile);
     const std::byte* data = view.tile_data(tile);
-    const Rows keys = transpose(read_plane(data, layout.keys()));
+    Rows keys = transpose(read_plane(data, layout.keys()));
     const Rows values = read_plane(data + layout.values_offset(), layout.values());
     for (int slot = 0; slot < std::min(kTileSlots, count - tile * kTileSlots); ++slot) {
-      entries.keys.push_back(change_basis(keys[slot], segment.format));
-      entries.values.push_back(change_basis(values[slot], segment.format));
+      if (segment.format.key_offsets) {
+        const double offset = from_bf16(load<uint16_t>(data + layout.key_offsets_offset(), slot));
+        for (double& element : keys[slot]) element += offset;
+      }
+      entries.keys.push_back(change_channels(keys[slot], segment, &Basis::key_decoder));
+      entries.values.push_back(change_channels(values[slot], segment, &Basis::value_decoder));
       if (!segment.format.biased) continue;
       entries.biases.push_back(from_fp16(load<uint16_t>(data + layout.biases_offset(), slot)));
     }
@@ -224,6 +273,20 @@ std::vector<float> rope_frequencies(int head_size) {
   std::vector<float> frequencies(head_size / 2);
   for (int i = 0; i < head_size / 2; ++i) frequencies[i] = std::pow(1e4, -2.0 * i / head_size);
   return frequencies;
+}
+
+Vector multiply(const Vector& vector, const Rows& matrix) {
+  Vector product(matrix[0].size());
+  for (size_t row = 0; row < vector.size(); ++row) {
+    for (size_t i = 0; i < product.size(); ++i) product[i] += vector[row] * matrix[row][i];
+  }
+  return product;
+}
+
+std::vector<float> flatten(const Rows& rows) {
+  std::vector<float> elements;
+  for (const Vector& row : rows) elements.insert(elements.end(), row.begin(), row.end());
+  return elements;
 }
 
 Vector mean(const Rows& rows) {

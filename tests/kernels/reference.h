@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,19 @@ struct Entries {
   Vector biases;  // [entry], or empty
 };
 
+// A basis, and the matrices that take row vectors into its channels and out of them.
+struct Basis {
+  // Rounds both matrices to bf16.
+  Basis(const Rows& query_matrix, const Rows& output_matrix);
+
+  std::vector<std::byte> bytes;
+  Rows query;
+  Rows key_encoder;
+  Rows key_decoder;
+  Rows value_encoder;
+  Rows value_decoder;
+};
+
 // A segment that owns its bytes.
 struct Segment {
   std::vector<std::byte> bytes;
@@ -26,9 +40,12 @@ struct Segment {
   int entries = 0;
   int slots = 0;
   int position_offset = 0;
+  std::shared_ptr<const Basis> basis;  // Or null.
 
-  // The segment, given where a copy of its bytes is.
-  SegmentView at(std::byte* data) const { return {data, format, entries, slots, position_offset}; }
+  // The segment, given where copies of its bytes and of its basis's are.
+  SegmentView at(std::byte* data, const std::byte* basis_data = nullptr) const {
+    return {data, format, entries, slots, position_offset, basis_data};
+  }
 };
 
 // Multiplies by the tiles' Hadamard matrix, which is its own inverse.
@@ -38,10 +55,12 @@ Vector rotate_channels(const Vector& vector);
 Vector rope(const Vector& vector, std::span<const float> frequencies, int position);
 
 // Rounds to bf16, or quantizes between each row's extremes after scaling each column by its root
-// mean square. Unused slots repeat the entries, so a kernel that attends to them is caught.
-Segment encode(const Entries& entries, SegmentFormat format, int slots);
+// mean square. A key's offset is the mean of its stored channels. Unused slots repeat the entries,
+// so a kernel that attends to them is caught.
+Segment encode(const Entries& entries, SegmentFormat format, int slots,
+               std::shared_ptr<const Basis> basis = nullptr);
 
-// The first `count` slots, dequantized and rotated back.
+// The first `count` slots, dequantized, and in the model's channels.
 Entries decode(const Segment& segment, int count);
 inline Entries decode(const Segment& segment) { return decode(segment, segment.entries); }
 
@@ -66,6 +85,9 @@ class Attention {
 // RoPE's frequencies for a base of 10,000.
 std::vector<float> rope_frequencies(int head_size);
 
+Vector multiply(const Vector& vector, const Rows& matrix);
+// Row after row.
+std::vector<float> flatten(const Rows& rows);
 Vector mean(const Rows& rows);
 double dot(const Vector& a, const Vector& b);
 double norm(const Vector& vector);

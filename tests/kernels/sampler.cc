@@ -1,5 +1,6 @@
 #include "tests/kernels/sampler.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace kvkeep::reference {
@@ -32,6 +33,31 @@ Rows Sampler::rows(int count, int size, Distribution distribution) {
     for (double& element : row) element += distribution.spread * gaussian();
   }
   return rows;
+}
+
+std::shared_ptr<const Basis> Sampler::basis(int head_size) {
+  const auto stretches = [&] {
+    Vector factors(head_size);
+    for (double& factor : factors)
+      factor = (below(2) == 0 ? 1 : -1) * std::exp2((below(65) - 32) / 100.0);
+    return factors;
+  };
+  const auto matrix = [&] {
+    const Vector before = stretches();
+    const Vector between = stretches();
+    Rows rows(head_size, Vector(head_size));
+    for (int i = 0; i < head_size; ++i) {
+      rows[i][i] = before[i];
+      rows[i] = rotate_channels(rows[i]);
+      for (int j = 0; j < head_size; ++j) rows[i][j] *= between[j];
+      // Across the rotation's blocks.
+      std::rotate(rows[i].begin(), rows[i].begin() + 5, rows[i].end());
+      rows[i] = rotate_channels(rows[i]);
+    }
+    return rows;
+  };
+  const Rows query = matrix();
+  return std::make_shared<const Basis>(query, matrix());
 }
 
 }  // namespace kvkeep::reference

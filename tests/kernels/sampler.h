@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "tests/kernels/reference.h"
 
@@ -22,6 +23,8 @@ class Sampler {
   double gaussian();
   Vector vector(int size, double spread = 1);
   Rows rows(int count, int size, Distribution distribution = {});
+  // Its matrices are dense and not orthogonal: they stretch vectors by 0.6 to 1.6.
+  std::shared_ptr<const Basis> basis(int head_size);
 
  private:
   uint64_t next();

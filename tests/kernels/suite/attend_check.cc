@@ -4,6 +4,7 @@
 #include <cmath>
 #include <deque>
 #include <limits>
+#include <map>
 
 namespace kvkeep {
 namespace {
@@ -15,12 +16,17 @@ using reference::Vector;
 // rounds.
 constexpr double kFloatRounding = 0x1p-19;
 constexpr double kBf16Rounding = 0x1p-7;
-constexpr double kByteRounding = 0.04;  // Of a folded vector, for codes of 2 or 4 bits.
+constexpr double kByteRounding = 0.04;  // Of a folded vector, for codes of up to 4 bits.
 
 struct StoredSegment {
   SegmentView view;
   Entries entries;  // As the bytes have them.
   Vector mean_key;
+};
+
+struct StoredBasis {
+  std::shared_ptr<const reference::Basis> matrices;
+  const std::byte* data = nullptr;
 };
 
 struct StoredHead {
@@ -163,6 +169,16 @@ class Scene {
     return segment.entries - (inputs_.causal && last ? later_tokens : 0);
   }
 
+  // Sequences share their KV heads' bases.
+  StoredBasis basis_of(int kv_head, int index) {
+    StoredBasis& basis = bases_[{kv_head, index}];
+    if (index != 0 && !basis.matrices) {
+      basis.matrices = sampler_.basis(shape_.head_size);
+      basis.data = test_.upload(basis.matrices->bytes);
+    }
+    return basis;
+  }
+
   StoredSegment store(const SegmentCase& wanted, int kv_head) {
     const int count = wanted.entries == 0 ? 0 : wanted.entries + 3 * kv_head;
     const int size = shape_.head_size;
@@ -172,12 +188,15 @@ class Scene {
     for (Vector& key : entries.keys)
       std::ranges::transform(key, key_offset_, key.begin(), std::plus());
     const SegmentFormat format{static_cast<int16_t>(size), static_cast<int8_t>(wanted.key_bits),
-                               static_cast<int8_t>(wanted.value_bits), wanted.biased};
-    auto segment =
-        reference::encode(entries, format, round_up(count, kSlotStep) + wanted.spare_slots);
+                               static_cast<int8_t>(wanted.value_bits), wanted.biased,
+                               wanted.key_offsets};
+    const StoredBasis basis = basis_of(kv_head, wanted.basis);
+    auto segment = reference::encode(
+        entries, format, round_up(count, kSlotStep) + wanted.spare_slots, basis.matrices);
     if (inputs_.largest_codes) give_values_the_largest_code(segment);
     segment.position_offset = wanted.position_offset;
-    StoredSegment stored{segment.at(test_.upload(segment.bytes)), reference::decode(segment)};
+    StoredSegment stored{segment.at(test_.upload(segment.bytes), basis.data),
+                         reference::decode(segment)};
     if (count > 0) stored.mean_key = reference::mean(stored.entries.keys);
     return stored;
   }
@@ -231,6 +250,7 @@ class Scene {
   Vector key_offset_;
   int tokens_ = 0;
   std::vector<float> qkv_;
+  std::map<std::pair<int, int>, StoredBasis> bases_;
   std::deque<StoredHead> stored_;
   std::vector<HeadBatch> heads_;
 };
