@@ -1,11 +1,6 @@
 #include "app/ask.h"
 
 #include <future>
-#include <set>
-
-#include "app/chunk_frame.h"
-#include "app/ranking.h"
-#include "compress/chunked.h"
 
 namespace kvkeep {
 namespace {
@@ -20,8 +15,8 @@ Result<ModelFiles> find_context_model(const ContextSummary& context, const std::
 }
 
 // The oldest exchanges are left out until the rest fit in `room` tokens.
-Result<std::vector<int32_t>> encode_chat(const Chat& chat, std::span<const Exchange> history,
-                                         std::string_view question, int room) {
+Result<std::vector<Message>> last_turns(const Chat& chat, std::span<const Exchange> history,
+                                        std::string_view question, int room) {
   for (;; history = history.subspan(1)) {
     std::vector<Message> turns;
     for (const Exchange& exchange : history) {
@@ -29,10 +24,9 @@ Result<std::vector<int32_t>> encode_chat(const Chat& chat, std::span<const Excha
       turns.push_back({Role::kAssistant, exchange.answer});
     }
     turns.push_back({Role::kUser, std::string(question)});
-    Result<std::vector<int32_t>> ids =
-        chat.format.encode_question(turns.front().content, std::span(turns).subspan(1));
-    if (!ids.ok()) return ids.error().within("the question");
-    if (history.empty() || std::ssize(*ids) <= room) return ids;
+    if (history.empty()) return turns;
+    KV_ASSIGN(const std::vector<int32_t> ids, encode_turns(chat, turns));
+    if (std::ssize(ids) <= room) return turns;
   }
 }
 
@@ -59,72 +53,59 @@ Result<OpenContext> OpenContext::open(Store& store, const ContextRequest& reques
                 context.name, files.location.model);
   }
   KV_TRY(loaded);
-  if (context.chunks > 0 && request.enforcement.certificate)
-    return beyond_certificates(request.name);
-  KV_ASSIGN(Ruling ruling, enforce(request.enforcement, store, engine, chat, request.device.threads,
-                                   *loaded, progress));
-  return OpenContext(store, request.max_chunks, std::move(engine), std::move(chat),
-                     *std::move(loaded), std::move(ruling));
+  KV_ASSIGN(const Ruling ruling,
+            rule_on(request.enforcement, store, engine, chat, loaded->summary));
+  OpenContext opened(store, request, std::move(engine), std::move(chat), *std::move(loaded));
+  KV_TRY(opened.obey(ruling, progress));
+  return opened;
 }
 
-Result<KvCache> OpenContext::gather(const std::string& query, int room, Answer& answer) const {
-  const auto choose = [&](const Catalog& catalog,
-                          std::string_view index) -> Result<std::vector<size_t>> {
-    KV_ASSIGN(const std::vector<size_t> ranked,
-              rank_texts(index, catalog.chunks.size() - 1, query));
-    std::vector<size_t> chosen;
-    int left = room - catalog.chunks.front().summary.tokens;
-    for (const size_t place : ranked) {
-      left -= catalog.chunks[place].summary.tokens;
-      if (!chosen.empty() && (left < 0 || std::ssize(chosen) == max_chunks_)) break;
-      chosen.push_back(place);
-    }
-    return chosen;
-  };
-  KV_ASSIGN(LoadedChunks loaded,
-            load_chunks(*store_, summary().name, engine_.model(), summary().fingerprint, choose));
-  answer.chunks = static_cast<int>(loaded.chunks.size());
-  std::set<std::string_view> named;
-  for (const Chunk& chunk : loaded.chunks) {
-    for (const std::string& file : chunk.files) {
-      if (named.insert(file).second) answer.files.push_back(file);
-    }
+Status OpenContext::obey(const Ruling& ruling, const Progress& progress) {
+  if (ruling.policy != ruling_.policy || ruling.certificate != ruling_.certificate) {
+    context_.cache = KvCache(engine_.model());
+    KV_ASSIGN(context_.cache, load_under(ruling, *store_, engine_, chat_, summary(),
+                                         request_.device.threads, progress));
   }
-  return std::move(loaded.cache);
+  ruling_ = ruling;
+  return {};
+}
+
+Status OpenContext::allow_follow_ups(const Progress& progress) {
+  if (ruling_.certificate.empty()) return {};
+  KV_ASSIGN(const ContextSummary now, find_context(*store_, summary().name));
+  if (now.recipe != summary().recipe) {
+    return fail(ErrorCode::kNotFound, "'{}' has been replaced since the chat began", now.name);
+  }
+  request_.enforcement.decoding.lone_question = false;
+  KV_ASSIGN(const Ruling ruling, rule_on(request_.enforcement, *store_, engine_, chat_, summary()));
+  return obey(ruling, progress);
+}
+
+Result<PosedQuestion> OpenContext::pose(std::span<const Message> turns, int max_tokens) const {
+  if (summary().chunks > 0) {
+    return pose_to_chunks(*store_, engine_.model(), chat_, summary(), turns,
+                          {max_tokens, request_.max_chunks});
+  }
+  KV_ASSIGN(std::vector<int32_t> ids, encode_turns(chat_, turns));
+  return PosedQuestion{cache().share(), std::move(ids)};
 }
 
 Result<Answer> OpenContext::ask(std::string_view question, CompletionSettings settings,
                                 std::span<const Exchange> history) const {
-  if (settings.max_tokens == 0) {
-    settings.max_tokens =
-        ruling_.answer_tokens > 0 ? ruling_.answer_tokens : CompletionSettings().max_tokens;
-  }
-  const int window = engine_.model().config.window;
-  const bool chunked = summary().chunks > 0;
-  const int free = chunked ? window / 2 : window - cache().position();
-  const int answer_room = std::min(settings.max_tokens, free / 2);
-  KV_ASSIGN(std::vector<int32_t> ids, encode_chat(chat_, history, question, free - answer_room));
+  KV_CHECK(history.empty() || ruling_.certificate.empty());
+  const ModelConfig& config = engine_.model().config;
+  settings.max_tokens = answer_limit(ruling_, settings.max_tokens);
+  KV_ASSIGN(
+      const std::vector<Message> turns,
+      last_turns(chat_, history, question, room_for_turns(config, summary(), settings.max_tokens)));
+  KV_ASSIGN(PosedQuestion posed, pose(turns, settings.max_tokens));
+  KV_TRY(check_fit(config, posed.cache.position(), posed.ids.size()));
 
-  Answer answer;
-  KvCache own = cache().share();
-  if (chunked) {
-    KV_ASSIGN(const ChunkFrame frame, chunk_frame(chat_));
-    ids.insert(ids.begin(), frame.question_lead.begin(), frame.question_lead.end());
-    // A follow-up may not say what it is about, so the last question counts too, half as much.
-    const std::string query = history.empty()
-                                  ? std::string(question)
-                                  : fmt::format("{0} {0} {1}", question, history.back().question);
-    KV_ASSIGN(own, gather(query, window - static_cast<int>(ids.size()) - answer_room, answer));
-  }
-  answer.cached_tokens = own.position();
-  answer.question_tokens = static_cast<int>(ids.size());
-  if (own.position() + std::ssize(ids) > window) {
-    return fail(ErrorCode::kInvalid,
-                "the question's {} tokens and the context's {} don't fit in the model's window "
-                "of {}",
-                ids.size(), own.position(), window);
-  }
-  KV_ASSIGN(answer.completion, complete(engine_.forward(), own, chat_.tokenizer, ids,
+  Answer answer{.cached_tokens = posed.cache.position(),
+                .question_tokens = static_cast<int>(posed.ids.size()),
+                .chunks = posed.chunks,
+                .files = std::move(posed.files)};
+  KV_ASSIGN(answer.completion, complete(engine_.forward(), posed.cache, chat_.tokenizer, posed.ids,
                                         {.stop_ids = chat_.stop_ids}, settings));
   return answer;
 }

@@ -11,6 +11,7 @@
 #include "app/enforcement.h"
 #include "app/engine.h"
 #include "app/origin.h"
+#include "app/question.h"
 #include "base/progress.h"
 #include "compress/context.h"
 #include "kvstore/store.h"
@@ -49,6 +50,12 @@ class OpenContext {
   static Result<OpenContext> open(Store& store, const ContextRequest& request,
                                   const Progress& progress);
 
+  OpenContext(OpenContext&&) = default;  // Not assigned, which would drop the engine first.
+
+  // Call it before an ask() with history. A certificate measured single questions, so this brings
+  // a context that is under one to the full cache. After a failure, only drop the context.
+  Status allow_follow_ups(const Progress& progress);
+
   // The model sees as many of the last exchanges of `history` as there is room for. They, the
   // question and its answer are cached exactly. A `max_tokens` of 0 is the certified number, or
   // else the usual one. The ruling is for the decoding that open() was given.
@@ -65,20 +72,19 @@ class OpenContext {
   const Ruling& ruling() const { return ruling_; }         // What the cache is under, and why.
 
  private:
-  OpenContext(Store& store, int max_chunks, Engine engine, Chat chat, LoadedContext context,
-              Ruling ruling)
+  OpenContext(Store& store, ContextRequest request, Engine engine, Chat chat, LoadedContext context)
       : store_(&store),
-        max_chunks_(max_chunks),
+        request_(std::move(request)),
         engine_(std::move(engine)),
         chat_(std::move(chat)),
         context_(std::move(context)),
-        ruling_(std::move(ruling)) {}
+        ruling_{summary().policy, summary().certificate} {}
 
-  // Loads the best chunks for `query` that fit in `room` tokens, and names them in `answer`.
-  Result<KvCache> gather(const std::string& query, int room, Answer& answer) const;
+  Status obey(const Ruling& ruling, const Progress& progress);
+  Result<PosedQuestion> pose(std::span<const Message> turns, int max_tokens) const;
 
   Store* store_;
-  int max_chunks_;
+  ContextRequest request_;
   Engine engine_;
   Chat chat_;
   LoadedContext context_;

@@ -1,8 +1,9 @@
-// Generation as text, for `ask` and `generate`.
+// Generation as text, for `ask`, `generate` and the server.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +24,8 @@ struct CompletionSettings {
   Sampling sampling;  // Greedy, unless set.
   TextSink on_text = [](std::string_view) { return Status(); };
   Stopwatch since;  // first_token_seconds counts from here.
+  // UTF-8, and not empty. The text ends before the first of them that it comes to hold.
+  std::vector<std::string> stop_texts;
 };
 
 struct Completion {
@@ -32,7 +35,31 @@ struct Completion {
   double first_token_seconds = 0;
 };
 
-// generate(), with `settings` filling in the limit, the sampling and the callback of `options`.
+// Turns a generation's tokens into text. What may be the start of a stop text is held back from
+// `on_text` until that is settled.
+class Transcript {
+ public:
+  Transcript(const Tokenizer& tokenizer, CompletionSettings settings)
+      : decoder_(tokenizer), settings_(std::move(settings)) {}
+  Transcript(const Transcript&) = delete;
+
+  // `options` with the limit, the sampling and callbacks to this, which must outlive their use.
+  GenerateOptions attach(GenerateOptions options);
+
+  Result<Completion> finish(Generation generation);
+
+ private:
+  Status add(std::string_view piece, bool is_last);
+
+  StreamDecoder decoder_;
+  CompletionSettings settings_;
+  std::string text_;
+  size_t sent_ = 0;  // Of `text_`. No stop text can begin before it.
+  bool stopped_ = false;
+  std::optional<double> first_token_seconds_;
+};
+
+// generate(), through a Transcript.
 Result<Completion> complete(Forward& forward, KvCache& cache, const Tokenizer& tokenizer,
                             std::span<const int32_t> prompt, GenerateOptions options,
                             const CompletionSettings& settings);

@@ -1,5 +1,6 @@
 #include "app/enforcement.h"
 
+#include "app/completion.h"
 #include "app/exam.h"
 #include "app/folders.h"
 #include "app/monitor_file.h"
@@ -104,24 +105,39 @@ Result<ContextPrompt> stored_prompt(Store& store, const std::string& name, const
   return prompt;
 }
 
-Result<Ruling> enforce(const Enforcement& enforcement, Store& store, const Engine& engine,
-                       const Chat& chat, int threads, LoadedContext& context,
-                       const Progress& progress) {
-  const ContextSummary& stored = context.summary;
+Result<Ruling> rule_on(const Enforcement& enforcement, Store& store, const Engine& engine,
+                       const Chat& chat, const ContextSummary& stored) {
   if (!enforcement.certificate && stored.certificate.empty()) return Ruling{stored.policy};
+  if (stored.chunks > 0) return beyond_certificates(stored.name);
   KV_ASSIGN(const ContextPrompt prompt, stored_prompt(store, stored.name, chat));
-  KV_ASSIGN(Ruling ruling, enforcement.certificate ? rule(enforcement, engine, chat, prompt.tokens)
-                                                   : rule_by_kept(enforcement, stored.certificate,
-                                                                  engine, chat, prompt.tokens));
-  // The same policy without the certificate's id may be the work of other code.
-  if (ruling.policy == stored.policy && ruling.certificate == stored.certificate) return ruling;
+  return enforcement.certificate
+             ? rule(enforcement, engine, chat, prompt.tokens)
+             : rule_by_kept(enforcement, stored.certificate, engine, chat, prompt.tokens);
+}
 
+// The same policy without the certificate's id may be the work of other code.
+bool is_stored_under(const Ruling& ruling, const ContextSummary& stored) {
+  return ruling.policy == stored.policy && ruling.certificate == stored.certificate;
+}
+
+Result<KvCache> load_under(const Ruling& ruling, Store& store, const Engine& engine,
+                           const Chat& chat, const ContextSummary& stored, int threads,
+                           const Progress& progress) {
+  if (is_stored_under(ruling, stored)) {
+    KV_ASSIGN(LoadedContext loaded,
+              load_context(store, stored.name, engine.model(), stored.fingerprint));
+    return std::move(loaded.cache);
+  }
   KV_ASSIGN(const Policy policy, Policy::parse(ruling.policy));
-  context.cache = KvCache(engine.model());
+  KV_ASSIGN(const ContextPrompt prompt, stored_prompt(store, stored.name, chat));
   const Subject subject = make_subject(engine, chat, kDefaultAnswerTokens, threads);
   KV_ASSIGN(Prefilled prefilled, Prefilled::read(subject, prompt, progress));
-  KV_ASSIGN(context.cache, prefilled.under(policy, progress));
-  return ruling;
+  return prefilled.under(policy, progress);
+}
+
+int answer_limit(const Ruling& ruling, int wanted) {
+  if (wanted > 0) return wanted;
+  return ruling.answer_tokens > 0 ? ruling.answer_tokens : CompletionSettings().max_tokens;
 }
 
 }  // namespace kvkeep

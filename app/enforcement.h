@@ -52,11 +52,20 @@ Error beyond_certificates(const std::string& name);
 // A stored context's tokens, ready to be prefilled again.
 Result<ContextPrompt> stored_prompt(Store& store, const std::string& name, const Chat& chat);
 
-// Brings a loaded cache under the certificate's ruling. With none given, the one that it was
-// compressed under rules, if there is one. Where it must change, it is rebuilt from the context's
+// What a stored context is to be answered from. With no certificate given, the one that it was
+// compressed under rules, if there is one.
+Result<Ruling> rule_on(const Enforcement& enforcement, Store& store, const Engine& engine,
+                       const Chat& chat, const ContextSummary& stored);
+
+bool is_stored_under(const Ruling& ruling, const ContextSummary& stored);
+
+// The context's cache under a ruling. Unless it is stored so, it is rebuilt from the context's
 // tokens, in memory: the store is never written.
-Result<Ruling> enforce(const Enforcement& enforcement, Store& store, const Engine& engine,
-                       const Chat& chat, int threads, LoadedContext& context,
-                       const Progress& progress);
+Result<KvCache> load_under(const Ruling& ruling, Store& store, const Engine& engine,
+                           const Chat& chat, const ContextSummary& stored, int threads,
+                           const Progress& progress);
+
+// The limit on an answer's tokens: `wanted`, or if that is 0 the certified or the usual one.
+int answer_limit(const Ruling& ruling, int wanted);
 
 }  // namespace kvkeep

@@ -33,4 +33,13 @@ Engine::Engine(OpenDevice device, Model model)
       forward_(std::make_unique<Forward>(
           *model_, device.kind == DeviceKind::kCuda ? kGpuChunkTokens : kCpuChunkTokens)) {}
 
+// Against the order of the members, since the old device must outlive its buffers.
+Engine& Engine::operator=(Engine&& other) noexcept {
+  forward_ = std::move(other.forward_);
+  model_ = std::move(other.model_);
+  device_ = std::move(other.device_);
+  kind_ = other.kind_;
+  return *this;
+}
+
 }  // namespace kvkeep

@@ -33,6 +33,9 @@ class Engine {
   static Result<Engine> load(OpenDevice device, const std::filesystem::path& model_folder);
   static Result<Engine> with_random_weights(OpenDevice device, const ModelConfig& config);
 
+  Engine(Engine&&) = default;
+  Engine& operator=(Engine&& other) noexcept;
+
   Device& device() const { return *device_; }
   DeviceKind kind() const { return kind_; }
   const Model& model() const { return *model_; }

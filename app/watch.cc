@@ -44,7 +44,8 @@ Status Watch::open(const std::string& name, const Decoding& decoding) {
   ContextRequest request{name, "", settings_.device, settings_.enforcement};
   request.enforcement.monitor = stats().monitor;
   request.enforcement.decoding = decoding;
-  KV_ASSIGN(context_, OpenContext::open(store_, request, no_progress));
+  KV_ASSIGN(OpenContext opened, OpenContext::open(store_, request, no_progress));
+  context_.emplace(std::move(opened));
   name_ = name;
   covered_ = covered;
   commit_id_ = record.commit_id;

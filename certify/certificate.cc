@@ -192,6 +192,9 @@ std::string find_mismatch(const Certificate& certificate, const Scope& actual, i
 std::string find_mismatch(const Scope& scope, const Decoding& decoding) {
   if (decoding.temperature > 0)
     return "the certificate covers greedy answers, and the temperature is over 0";
+  if (!decoding.lone_question) {
+    return "the certificate covers single questions, without earlier turns or instructions";
+  }
   if (decoding.max_tokens <= scope.answer_tokens) return "";
   return fmt::format("the certificate covers answers of up to {} tokens, and more are asked for",
                      scope.answer_tokens);

@@ -53,6 +53,7 @@ std::string find_mismatch(const Certificate& certificate, const Scope& actual, i
 struct Decoding {
   int max_tokens = 0;  // 0: as many as were certified.
   double temperature = 0;
+  bool lone_question = true;  // With no earlier turns and no instructions.
 };
 
 // Why answers that were measured in `scope` say nothing of these, or empty.

@@ -76,11 +76,16 @@ class Ask : public Command {
     declare_store(options, &store_);
   }
 
+  Status check_usage() const override {
+    if (question_.empty() || !is_blank(question_)) return {};
+    return fail(ErrorCode::kInvalid, "the question is blank");
+  }
+
   Status run(Console& console) override {
     KV_ASSIGN(const auto store, open_shared_store(store_, StoreUse::kRead));
     KV_ASSIGN(request_.enforcement, make_enforcement(certificate_, store_));
     request_.enforcement.decoding = {settings_.max_tokens, settings_.sampling.temperature};
-    KV_ASSIGN(const OpenContext context, OpenContext::open(*store, request_, console.progress()));
+    KV_ASSIGN(OpenContext context, OpenContext::open(*store, request_, console.progress()));
     note_fallback(console, context.ruling().reason);
     settings_.on_text = stream_to(console);
     if (question_.empty()) return chat(console, context);
@@ -93,7 +98,7 @@ class Ask : public Command {
 
  private:
   // A question on each line of standard input.
-  Status chat(Console& console, const OpenContext& context) {
+  Status chat(Console& console, OpenContext& context) {
     const char* sources = note_sources(console, context);
     const bool prompts = isatty(STDIN_FILENO) != 0;
     if (prompts) console.note("(Ctrl-D ends the chat)");
@@ -106,8 +111,12 @@ class Ask : public Command {
     for (std::string line; read(line);) {
       line.erase(line.find_last_not_of(" \t\r") + 1);
       const std::string question(without_byte_order_mark(line));
-      if (question.empty()) continue;
+      if (is_blank(question)) continue;
       settings_.since = {};
+      if (!history.empty() && !context.ruling().certificate.empty()) {
+        KV_TRY(context.allow_follow_ups(console.progress()));
+        note_fallback(console, context.ruling().reason);
+      }
       const Result<Answer> answer = context.ask(question, settings_, history);
       if (!answer.ok()) {
         if (!prompts || answer.error().code != ErrorCode::kInvalid) return answer.error();

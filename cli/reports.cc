@@ -21,7 +21,7 @@ void note_fallback(Console& console, const std::string& reason) {
 }
 
 const char* stop_name(StopReason reason) {
-  if (reason == StopReason::kStopToken) return "stop";
+  if (reason == StopReason::kStopToken || reason == StopReason::kStopText) return "stop";
   return reason == StopReason::kMaxTokens ? "max_tokens" : "window";
 }
 

@@ -71,7 +71,8 @@ KvCache without_opening(const Model& model, const KvCache& cache, int tokens) {
 }
 
 Result<LoadedChunks> load_chunks(Store& store, std::string_view name, const Model& model,
-                                 const Digest& fingerprint, const ChunkChooser& choose) {
+                                 const Digest& fingerprint, const ChunkChooser& choose,
+                                 const ChunkLoader& load) {
   return read_context<LoadedChunks>(store, name, [&](const Record& record) -> Result<LoadedChunks> {
     KV_ASSIGN(const Catalog catalog, read_catalog(store, record));
     KV_ASSIGN(const std::string search_index, read_blocks(store, catalog.search.blocks));
@@ -81,6 +82,11 @@ Result<LoadedChunks> load_chunks(Store& store, std::string_view name, const Mode
     places.push_back(0);
     std::ranges::reverse(places);
     for (const size_t place : places) {
+      if (load) {
+        KV_ASSIGN(const KvCache kept, load(catalog.chunks[place].record));
+        loaded.cache.append(kept);
+        continue;
+      }
       KV_ASSIGN(const LoadedContext chunk,
                 load_record(store, catalog.chunks[place].record, model, fingerprint));
       loaded.cache.append(chunk.cache);

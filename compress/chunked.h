@@ -68,9 +68,13 @@ struct LoadedChunks {
 using ChunkChooser =
     std::function<Result<std::vector<size_t>>(const Catalog&, std::string_view search_index)>;
 
+// Gives the cache of a chunk's record, for a caller that keeps some in memory.
+using ChunkLoader = std::function<Result<KvCache>(const Record&)>;
+
 // Reads the opening and the chosen chunks, and no others. The best comes last in the cache, next
 // to the question.
 Result<LoadedChunks> load_chunks(Store& store, std::string_view name, const Model& model,
-                                 const Digest& fingerprint, const ChunkChooser& choose);
+                                 const Digest& fingerprint, const ChunkChooser& choose,
+                                 const ChunkLoader& load = {});
 
 }  // namespace kvkeep

@@ -51,12 +51,7 @@ Status Forward::check(std::span<const Sequence> sequences) const {
     if (sequence.cache->position() + sequence.ids.size() > kMaxPosition) {
       return fail(ErrorCode::kInvalid, "a sequence can't be longer than {} tokens", kMaxPosition);
     }
-    for (const int32_t id : sequence.ids) {
-      if (id < 0 || id >= model_.config.vocabulary) {
-        return fail(ErrorCode::kInvalid, "the token {} is outside the model's vocabulary of {}", id,
-                    model_.config.vocabulary);
-      }
-    }
+    KV_TRY(check_vocabulary(model_.config, sequence.ids));
   }
   return {};
 }
@@ -197,6 +192,16 @@ void Forward::keep_wanted_rows(Batch& batch) const {
     run.tokens = run.logit_rows;
     batch.tokens_ += run.tokens;
   }
+}
+
+Status check_vocabulary(const ModelConfig& config, std::span<const int32_t> ids) {
+  for (const int32_t id : ids) {
+    if (id < 0 || id >= config.vocabulary) {
+      return fail(ErrorCode::kInvalid, "the token {} is outside the model's vocabulary of {}", id,
+                  config.vocabulary);
+    }
+  }
+  return {};
 }
 
 size_t working_bytes(const ModelConfig& config, int chunk_tokens) {

@@ -127,6 +127,9 @@ class Forward {
   std::vector<HeadBatch> heads_;
 };
 
+// Fails with kInvalid, naming the first of `ids` that the model has no embedding for.
+Status check_vocabulary(const ModelConfig& config, std::span<const int32_t> ids);
+
 // About the memory that passes over chunks of this size need, beside the weights and the caches.
 size_t working_bytes(const ModelConfig& config, int chunk_tokens);
 

@@ -1,8 +1,9 @@
-// Reading a long input, and writing on from it, for one sequence.
+// Reading a long input, and writing on from it: for one sequence, or for many in shared passes.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -36,13 +37,53 @@ struct GenerateOptions {
   Progress progress = no_progress;
   // Gets each token as soon as it is chosen. An error stops the work and becomes its result.
   std::function<Status(int32_t id)> on_token;
+  // Asked after on_token(). True ends the work with kStopText.
+  std::function<bool()> has_stop_text;
 };
 
-enum class StopReason { kStopToken, kMaxTokens, kWindow };
+enum class StopReason { kStopToken, kStopText, kMaxTokens, kWindow };
 
 struct Generation {
   std::vector<int32_t> ids;  // Without the stop token.
   StopReason reason = StopReason::kMaxTokens;
+};
+
+// One sequence on its way through its prompt and its answer, a pass at a time. Any generators of
+// one model can share a pass, so a batch may change between any two.
+class Generator {
+ public:
+  // The cache outlives it. Fails with kInvalid as prefill() does, or for bad sampling settings.
+  static Result<Generator> start(const ModelConfig& config, KvCache& cache,
+                                 std::span<const int32_t> prompt, GenerateOptions options);
+
+  // One pass, with the next token of each that is writing, and a chunk's worth of the others'
+  // prompts, the shortest first. None may have ended. Those that share a context should be
+  // neighbours, so that it is read once. One's failure ends it alone; the device's ends all.
+  static void step(Forward& forward, std::span<Generator* const> generators);
+
+  bool ended() const { return end_.has_value(); }
+  // Once it has ended.
+  Result<Generation> result() const;
+
+  // The prompt, and then the tokens chosen so far, without any stop token.
+  std::span<const int32_t> ids() const { return ids_; }
+
+ private:
+  Generator(KvCache& cache, std::span<const int32_t> prompt, GenerateOptions options,
+            Sampler sampler);
+
+  int unread() const { return static_cast<int>(ids_.size()) - read_; }
+  bool writing() const { return read_ >= prompt_tokens_; }
+  Result<Sequence> next_sequence(int tokens);
+  Status take_pass(const Sequence& sequence, std::span<const float> logits, int window);
+
+  KvCache* cache_;
+  GenerateOptions options_;
+  Sampler sampler_;
+  std::vector<int32_t> ids_;
+  int prompt_tokens_;
+  int read_ = 0;  // Of `ids_`, that are in the cache.
+  std::optional<Result<StopReason>> end_;
 };
 
 // Prefills `prompt` and goes on from there. The cache ends up with every token but the last that

@@ -279,6 +279,19 @@ def test_a_plain_ask_checks_the_contexts_certificate(kvkeep, tiny, docs, certifi
     assert "no sound copy" in reason("--max-tokens", 1)
 
 
+def test_a_follow_up_gets_the_full_cache(kvkeep, tiny, docs, certificate, tmp_path):
+    def chat(*how):
+        kvkeep.run("compress", docs, "--name", "c", "--model", tiny, *how)
+        (tmp_path / "typed").write_text("Why?\n\u00a0\nAnd when?\n")
+        with (tmp_path / "typed").open() as typed:
+            return kvkeep.json("ask", "c", "--max-tokens", 4, stdin=typed)
+
+    first, second = chat("--certificate", certificate)
+    assert (first["policy"], first["fallback_reason"]) == ("quant:k4v4", "")
+    assert second["policy"] == "full" and "single questions" in second["fallback_reason"]
+    assert [answer["policy"] for answer in chat()] == ["quant:k4v4"] * 2
+
+
 def test_no_certificate_covers_a_context_in_chunks(kvkeep, tiny, docs, certificate):
     (docs / "long.txt").write_text("".join(f"Line {i} is so.\n" for i in range(600)))
     compress = ["compress", docs, "--name", "c", "--model", tiny]

@@ -39,6 +39,11 @@ def test_an_unsupported_tokenizer(kvkeep, compress, tiny):
     kvkeep.refuses(*compress, saying=["Unigram"])
 
 
+@pytest.mark.parametrize("question", [" ", "\t\n", "\u3000"])
+def test_a_blank_question(kvkeep, stored, question):
+    kvkeep.refuses("ask", "docs", question, saying=["blank"], status=2)
+
+
 def test_an_unknown_chat_template(kvkeep, compress, tiny):
     edit_json(tiny / "tokenizer_config.json", chat_template="{{ messages }}")
     kvkeep.refuses(*compress, saying=["chat template"])
