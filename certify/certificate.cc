@@ -100,9 +100,9 @@ Result<Certificate> read_fields(const JsonValue& json) {
       {scope["engine"].text(), scope["form"].text(), scope["model"].text(), scope["scorer"].text(),
        scope["context"].text(), scope["group_by"].text(), tokens("answer_tokens"),
        tokens("least_tokens"), tokens("most_tokens")}};
-  for (const std::string& name : json["fingerprints"].keys()) {
-    certificate.scope.fingerprints[name] = json["fingerprints"][name].text();
-  }
+  json["fingerprints"].for_each_member([&](std::string_view name, const JsonValue& value) {
+    certificate.scope.fingerprints[std::string(name)] = value.text();
+  });
   KV_TRY(json.status());
   if (compute_id(certificate) == certificate.id) return certificate;
   return fail(ErrorCode::kInvalid, "the certificate was edited or is damaged; certify again");

@@ -12,7 +12,6 @@ namespace {
 
 // A safetensors file is the length of its header, the header in JSON, and the tensors' bytes.
 constexpr size_t kLengthBytes = 8;
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
 struct Entry {
   std::string name;
@@ -34,7 +33,7 @@ Result<std::string_view> header_text(const MappedFile& file) {
   if (file.bytes < kLengthBytes) return cut_off(kLengthBytes, file.bytes);
   uint64_t length = 0;
   std::memcpy(&length, file.data.get(), kLengthBytes);
-  if (length > kMaxHeaderBytes) {
+  if (length > kMaxJsonBytes) {
     return fail(ErrorCode::kDamaged, "not a safetensors file: it claims a header of {} bytes",
                 length);
   }
@@ -56,17 +55,18 @@ bool shape_fits(const Tensor& tensor, size_t stored_bytes) {
 Result<std::vector<Entry>> parse_header(std::string_view text) {
   KV_ASSIGN(const JsonValue header, JsonValue::parse(text, ErrorCode::kDamaged));
   std::vector<Entry> entries;
-  for (const std::string& name : header.keys()) {
-    if (name == "__metadata__") continue;
-    const JsonValue fields = header[name];
+  header.for_each_member([&](std::string_view name, const JsonValue& fields) {
+    if (name == "__metadata__") return;
     const Tensor tensor{fields["dtype"].text(), fields["shape"].integers(0, INT64_MAX), {}};
     const std::vector<int64_t> range = fields["data_offsets"].integers(0, INT64_MAX);
-    KV_TRY(header.status());
     if (range.size() != 2 || range[0] > range[1] || !shape_fits(tensor, range[1] - range[0])) {
-      return fail(ErrorCode::kDamaged, "the offsets of {} don't fit its shape", json_quoted(name));
+      return header.report(
+          fail(ErrorCode::kDamaged, "the offsets of {} don't fit its shape", json_quoted(name)));
     }
-    entries.push_back({name, tensor, static_cast<size_t>(range[0]), static_cast<size_t>(range[1])});
-  }
+    entries.push_back(
+        {std::string(name), tensor, static_cast<size_t>(range[0]), static_cast<size_t>(range[1])});
+  });
+  KV_TRY(header.status());
   std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
     return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
   });
@@ -93,9 +93,8 @@ Status check_coverage(std::span<const Entry> entries, size_t data_start, size_t 
 // Early writers didn't pad the header, and their tensors have to be copied.
 Status align(Tensor& tensor, Checkpoint& checkpoint) {
   const Result<DataType> type = data_type(tensor);
-  if (!type.ok() || reinterpret_cast<uintptr_t>(tensor.bytes.data()) % element_bytes(*type) == 0) {
-    return {};
-  }
+  if (!type.ok() || tensor.bytes.empty()) return {};
+  if (reinterpret_cast<uintptr_t>(tensor.bytes.data()) % element_bytes(*type) == 0) return {};
   KV_ASSIGN(const Buffer copy, allocate_host(tensor.bytes.size()));
   std::memcpy(copy.get(), tensor.bytes.data(), tensor.bytes.size());
   tensor.bytes = {copy.get(), tensor.bytes.size()};
@@ -114,7 +113,7 @@ Status add_file(const MappedFile& file, Checkpoint& checkpoint) {
     entry.tensor.bytes = {file.data.get() + data_start + entry.begin, entry.end - entry.begin};
     KV_TRY(align(entry.tensor, checkpoint));
     if (!checkpoint.tensors.emplace(entry.name, std::move(entry.tensor)).second) {
-      return fail(ErrorCode::kDamaged, "{} is in another shard too", json_quoted(entry.name));
+      return fail(ErrorCode::kDamaged, "{} is stored twice", json_quoted(entry.name));
     }
   }
   checkpoint.memory.push_back(file.data);
@@ -151,14 +150,14 @@ Result<DataType> data_type(const Tensor& tensor) {
 
 Result<std::set<std::string>> read_shard_names(const std::filesystem::path& index_path) {
   KV_ASSIGN(const JsonValue index, JsonValue::read(index_path));
-  const JsonValue shards = index["weight_map"];
   std::set<std::string> names;
-  for (const std::string& tensor : shards.keys()) names.insert(shards[tensor].text());
+  index["weight_map"].for_each_member(
+      [&](std::string_view, const JsonValue& shard) { names.insert(shard.text()); });
   if (const Status status = index.status(); !status.ok()) {
     return status.error().within(index_path.string());
   }
   for (const std::string& name : names) {
-    if (name.find('/') != std::string::npos) {
+    if (std::ranges::any_of(name, [](uint8_t byte) { return byte == '/' || byte < ' '; })) {
       return fail(ErrorCode::kInvalid, "{}: the shard {} is outside the model's folder",
                   index_path.string(), json_quoted(name));
     }

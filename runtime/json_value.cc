@@ -1,132 +1,202 @@
 #include "runtime/json_value.h"
 
-#include <limits>
-#include <nlohmann/json.hpp>
+#include <simdjson.h>
+
+#include <algorithm>
+#include <bit>
+#include <optional>
 
 #include "runtime/mapped_file.h"
+#include "runtime/text/unicode.h"
 
 namespace kvkeep {
 namespace {
 
-using Json = nlohmann::json;
+using simdjson::dom::element;
+using Words = std::array<uintptr_t, 2>;
 
-const Json kAbsent;
+element element_at(Words place) { return std::bit_cast<element>(place); }
+Words place_of(element value) { return std::bit_cast<Words>(value); }
 
-bool is_integer_within(const Json& value, int64_t least, int64_t most) {
-  if (!value.is_number_integer()) return false;
-  if (value.is_number_unsigned() && value.get<uint64_t>() > std::numeric_limits<int64_t>::max()) {
-    return false;
+// The path from `from` down to `target`, such as ".a[2]". Only an error needs one.
+std::optional<std::string> path_to(Words target, element from) {
+  if (place_of(from) == target) return "";
+  if (simdjson::dom::object object; !from.get(object)) {
+    for (const auto [key, value] : object) {
+      if (const auto rest = path_to(target, value)) return fmt::format(".{}{}", key, *rest);
+    }
+  } else if (simdjson::dom::array list; !from.get(list)) {
+    size_t index = 0;
+    for (const element item : list) {
+      if (const auto rest = path_to(target, item)) return fmt::format("[{}]{}", index, *rest);
+      ++index;
+    }
   }
-  return value.get<int64_t>() >= least && value.get<int64_t>() <= most;
+  return std::nullopt;
+}
+
+// simdjson refuses a whole number beyond 64 bits, such as the 10^30 that transformers writes for
+// "no limit". This gives each a fraction.
+std::string with_huge_integers_as_floats(std::string_view text) {
+  constexpr size_t kSafeDigits = 18;
+  std::string result;
+  bool in_string = false;
+  for (size_t at = 0, end = 0; at < text.size(); at = end) {
+    const size_t number_end = in_string ? at : text.find_first_not_of("-+.eE0123456789", at);
+    end = std::max(number_end, at + (text[at] == '\\' ? 2 : 1));
+    const std::string_view token = text.substr(at, end - at);
+    result += token;
+    if (token == "\"") in_string = !in_string;
+    if (token.size() > kSafeDigits && token.find_first_of(".eE") == token.npos) result += ".0";
+  }
+  return result;
+}
+
+simdjson::error_code parse_into(simdjson::dom::document& document, std::string_view text) {
+  if (text.empty()) return simdjson::EMPTY;
+  simdjson::dom::parser parser;
+  return parser.parse_into_document(document, text.data(), text.size()).error();
 }
 
 }  // namespace
 
 struct JsonValue::Document {
-  Json root;
+  simdjson::dom::document tree;
   ErrorCode code;
   Status status;
 };
 
-Result<JsonValue> JsonValue::parse(std::string_view text, ErrorCode code) {
-  Json root;
-  try {
-    root = Json::parse(text);
-  } catch (const Json::parse_error& error) {
-    return fail(code, "not valid JSON, at byte {} of {}", error.byte, text.size());
-  } catch (const Json::out_of_range&) {
-    return fail(code, "a number in the JSON is too large");
+Result<JsonValue> JsonValue::parse(std::string_view text, ErrorCode code, size_t max_bytes) {
+  if (text.size() > max_bytes) return fail(code, "the JSON is over {} MiB", max_bytes >> 20);
+  text = without_byte_order_mark(text);
+  const auto document = std::make_shared<Document>();
+  document->code = code;
+  simdjson::error_code error = parse_into(document->tree, text);
+  if (error == simdjson::NUMBER_ERROR) {
+    error = parse_into(document->tree, with_huge_integers_as_floats(text));
   }
-  if (!root.is_object()) return fail(code, "not a JSON object");
-  const auto document = std::make_shared<Document>(Document{std::move(root), code, {}});
-  return JsonValue(document, &document->root, "");
+  if (error == simdjson::NUMBER_ERROR) {
+    return fail(code, "not valid JSON: a number is malformed or too large");
+  }
+  if (error) return fail(code, "cut off or not valid JSON: {}", simdjson::error_message(error));
+  if (!document->tree.root().is_object()) return fail(code, "not a JSON object");
+  return JsonValue(document, place_of(document->tree.root()));
 }
 
-Result<JsonValue> JsonValue::read(const std::filesystem::path& path) {
+Result<JsonValue> JsonValue::read(const std::filesystem::path& path, ErrorCode code,
+                                  size_t max_bytes) {
   KV_ASSIGN(const MappedFile file, map_file(path));
-  Result<JsonValue> value = parse(file.text(), ErrorCode::kInvalid);
+  Result<JsonValue> value = parse(file.text(), code, max_bytes);
   if (!value.ok()) return value.error().within(path.string());
   return value;
 }
 
 Status JsonValue::status() const { return document_->status; }
 
-bool JsonValue::present() const { return !value_->is_null(); }
+bool JsonValue::present() const { return missing_.empty() && !element_at(place_).is_null(); }
 
-bool JsonValue::is_list() const { return value_->is_array(); }
+bool JsonValue::is_list() const { return missing_.empty() && element_at(place_).is_array(); }
+
+bool JsonValue::is_text() const { return missing_.empty() && element_at(place_).is_string(); }
+
+void JsonValue::report(Error error) const {
+  if (document_->status.ok()) document_->status = std::move(error);
+}
 
 void JsonValue::reject(std::string_view wanted) const {
   if (!document_->status.ok()) return;
-  document_->status = present() ? fail(document_->code, "{} must be {}", json_quoted(name_), wanted)
-                                : fail(document_->code, "{} is missing", json_quoted(name_));
+  const std::string path = path_to(place_, document_->tree.root()).value() + missing_;
+  const std::string name = json_quoted(path.empty() ? path : path.substr(1));
+  report(present() ? fail(document_->code, "{} must be {}", name, wanted)
+                   : fail(document_->code, "{} is missing", name));
 }
 
 JsonValue JsonValue::operator[](std::string_view key) const {
-  if (present() && !value_->is_object()) reject("an object");
-  const auto found = value_->find(key);
-  return {document_, found == value_->end() ? &kAbsent : &*found,
-          name_.empty() ? std::string(key) : fmt::format("{}.{}", name_, key)};
+  std::optional<element> found;
+  if (simdjson::dom::object object; present() && !element_at(place_).get(object)) {
+    for (const auto member : object) {
+      if (member.key == key) found = member.value;
+    }
+  } else if (present()) {
+    reject("an object");
+  }
+  if (found) return {document_, place_of(*found)};
+  return {document_, place_, fmt::format("{}.{}", missing_, key)};
+}
+
+void JsonValue::for_each_member(
+    const std::function<void(std::string_view, const JsonValue&)>& visit) const {
+  if (!present()) return;
+  simdjson::dom::object object;
+  if (element_at(place_).get(object)) return reject("an object");
+  JsonValue child = *this;
+  for (const auto [key, value] : object) {
+    if (!document_->status.ok()) return;
+    child.place_ = place_of(value);
+    visit(key, child);
+  }
+}
+
+void JsonValue::for_each_item(const std::function<void(const JsonValue&)>& visit) const {
+  if (!present()) return;
+  simdjson::dom::array list;
+  if (element_at(place_).get(list)) return reject("a list");
+  JsonValue child = *this;
+  for (const element item : list) {
+    if (!document_->status.ok()) return;
+    child.place_ = place_of(item);
+    visit(child);
+  }
 }
 
 std::vector<std::string> JsonValue::keys() const {
   std::vector<std::string> keys;
-  if (value_->is_object()) {
-    for (const auto& item : value_->items()) keys.push_back(item.key());
-  } else if (present()) {
-    reject("an object");
-  }
+  for_each_member([&](std::string_view key, const JsonValue&) { keys.emplace_back(key); });
   return keys;
 }
 
 std::vector<JsonValue> JsonValue::items() const {
   std::vector<JsonValue> items;
-  if (is_list()) {
-    for (const Json& item : *value_) {
-      items.push_back({document_, &item, fmt::format("{}[{}]", name_, items.size())});
-    }
-  } else if (present()) {
-    reject("a list");
-  }
+  if (is_list()) items.reserve(element_at(place_).get_array().value_unsafe().size());
+  for_each_item([&](const JsonValue& item) { items.push_back(item); });
   return items;
 }
 
 int64_t JsonValue::integer(int64_t least, int64_t most) const {
-  if (is_integer_within(*value_, least, most)) return value_->get<int64_t>();
+  int64_t value = 0;
+  if (present() && !element_at(place_).get(value) && value >= least && value <= most) return value;
   reject(fmt::format("a whole number from {} to {}", least, most));
   return least;
 }
 
 std::vector<int64_t> JsonValue::integers(int64_t least, int64_t most) const {
-  const auto within = [&](const Json& item) { return is_integer_within(item, least, most); };
-  if (is_list() && std::all_of(value_->begin(), value_->end(), within)) {
-    return value_->get<std::vector<int64_t>>();
-  }
-  reject(fmt::format("a list of whole numbers from {} to {}", least, most));
-  return {};
+  if (!is_list()) reject(fmt::format("a list of whole numbers from {} to {}", least, most));
+  std::vector<int64_t> values;
+  for_each_item([&](const JsonValue& item) { values.push_back(item.integer(least, most)); });
+  return values;
 }
 
 double JsonValue::number(double least, double most) const {
-  if (value_->is_number() && value_->get<double>() >= least && value_->get<double>() <= most) {
-    return value_->get<double>();
-  }
+  double value = 0;
+  if (present() && !element_at(place_).get(value) && value >= least && value <= most) return value;
   reject(fmt::format("a number from {} to {}", least, most));
   return least;
 }
 
-std::string JsonValue::text() const {
-  if (value_->is_string()) return value_->get<std::string>();
+std::string_view JsonValue::text_view() const {
+  if (is_text()) return element_at(place_).get_string().value_unsafe();
   reject("a string");
-  return {};
+  return "";
 }
 
 bool JsonValue::flag_or(bool fallback) const {
-  if (value_->is_boolean()) return value_->get<bool>();
+  if (bool value = false; present() && !element_at(place_).get(value)) return value;
   if (present()) reject("true or false");
   return fallback;
 }
 
-std::string json_quoted(std::string_view text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+std::string JsonValue::json() const {
+  return present() ? simdjson::minify(element_at(place_)) : "null";
 }
 
 }  // namespace kvkeep

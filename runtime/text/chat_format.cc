@@ -4,7 +4,8 @@
 #include <string>
 
 #include "base/hash.h"
-#include "runtime/text/json_file.h"
+#include "runtime/json_value.h"
+#include "runtime/mapped_file.h"
 #include "runtime/text/unicode.h"
 
 namespace kvkeep {
@@ -66,18 +67,18 @@ std::string fingerprint_of(std::string_view source) {
 
 // Empty if the model has none.
 Result<std::string> read_template(const std::filesystem::path& model_folder) {
-  const auto jinja = read_model_file(model_folder / "chat_template.jinja");
-  if (jinja.ok()) return std::string(without_byte_order_mark(*jinja));
+  constexpr size_t kMaxBytes = 1 << 20;  // A longer one will match no fingerprint either way.
+  const auto jinja = map_file(model_folder / "chat_template.jinja");
+  if (jinja.ok()) return std::string(without_byte_order_mark(jinja->text()).substr(0, kMaxBytes));
   if (jinja.error().code != ErrorCode::kNotFound) return jinja.error();
 
-  simdjson::dom::parser parser;
-  const auto config = parse_json_file(model_folder / "tokenizer_config.json", parser);
+  const auto config = JsonValue::read(model_folder / "tokenizer_config.json", ErrorCode::kDamaged);
   if (!config.ok() && config.error().code == ErrorCode::kNotFound) return "";
   KV_TRY(config);
-  simdjson::dom::element source;
-  if ((*config)["chat_template"].get(source) || source.is_null()) return "";
+  const JsonValue source = (*config)["chat_template"];
+  if (!source.present()) return "";
   // A list of named templates will match no fingerprint.
-  return source.is_string() ? std::string(source.get_string().value()) : simdjson::minify(source);
+  return source.is_text() ? source.text() : source.json();
 }
 
 }  // namespace

@@ -27,12 +27,14 @@ class Vocabulary {
     return {bytes_.data() + offsets_[id], offsets_[id + 1] - offsets_[id]};
   }
 
-  // kNoToken if no token has these bytes.
+  // kNoToken if no token has these bytes, and the first if several have.
   int32_t find(std::string_view bytes) const;
 
   Digest digest() const;
 
  private:
+  size_t slot_of(std::string_view bytes, uint64_t hash) const;
+
   std::string bytes_;
   std::vector<uint32_t> offsets_;
   // Open addressing. A slot holds id + 1 in its low kIdBits, below some bits of the hash.

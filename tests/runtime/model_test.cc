@@ -110,7 +110,7 @@ TEST_F(ModelTest, NamesABadShard) {
   fs::remove(files.path() / second);
   EXPECT_TRUE(fails_with(load(files), ErrorCode::kNotFound, second));
   files.write(second, contents_of(files.path() / "model-00001-of-00002.safetensors"));
-  EXPECT_TRUE(fails_with(load(files), ErrorCode::kDamaged, "in another shard too"));
+  EXPECT_TRUE(fails_with(load(files), ErrorCode::kDamaged, "is stored twice"));
   files.write("model.safetensors.index.json", R"({"weight_map": {"a": "../elsewhere"}})");
   EXPECT_TRUE(fails_with(load(files), ErrorCode::kInvalid, "outside the model's folder"));
 }

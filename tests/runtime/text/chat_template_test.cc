@@ -96,7 +96,8 @@ TEST(ChatTemplate, RefusesAMissingUnknownOrUnfittingTemplate) {
   const ScratchFolder model;
   const auto load = [&] { return ChatTemplate::load(model.path(), tokenizer_named("qwen")); };
   EXPECT_TRUE(fails_with(load(), ErrorCode::kUnsupported, "no chat template"));
-  model.write("tokenizer_config.json", "{}");
+  // transformers writes this number for "no limit".
+  model.write("tokenizer_config.json", R"({"model_max_length": 1000000000000000019884624838656})");
   EXPECT_TRUE(fails_with(load(), ErrorCode::kUnsupported, "no chat template"));
   model.write("tokenizer_config.json", R"({"chat_template": "<|im_start|>{{ messages }}"})");
   EXPECT_TRUE(fails_with(load(), ErrorCode::kUnsupported, "unsupported chat template"));

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "runtime/text/json_file.h"
+#include "runtime/json_value.h"
 #include "tests/app/hub/test_model.h"
 
 namespace kvkeep {
@@ -10,10 +10,10 @@ namespace {
 
 std::filesystem::path data_folder() { return KVKEEP_SOURCE_DIR "/tests/runtime/text/data"; }
 
-Message message_of(simdjson::dom::element json) {
-  const std::string_view role = json["role"];
+Message message_of(const JsonValue& json) {
+  const std::string_view role = json["role"].text_view();
   return {role == "system" ? Role::kSystem : (role == "user" ? Role::kUser : Role::kAssistant),
-          std::string(json["content"].get_string().value())};
+          json["content"].text()};
 }
 
 }  // namespace
@@ -29,22 +29,19 @@ const Tokenizer& tokenizer_named(const std::string& name) {
 }
 
 std::vector<ExpectedCase> expected_cases(const char* file) {
-  simdjson::dom::parser parser;
-  const simdjson::dom::array list = must(parse_json_file(data_folder() / file, parser))["cases"];
+  const JsonValue json = must(JsonValue::read(data_folder() / file));
   std::vector<ExpectedCase> cases;
-  for (const simdjson::dom::object fields : list) {
+  for (const JsonValue& fields : json["cases"].items()) {
     ExpectedCase& next = cases.emplace_back();
-    for (const auto [key, value] : fields) {
-      if (key == "tokenizer") next.tokenizer = value.get_string().value();
-      if (key == "text") next.text = value.get_string().value();
-      if (key == "family") next.family = value.get_string().value();
-      if (!value.is_array()) continue;
-      for (const simdjson::dom::element item : simdjson::dom::array(value)) {
-        if (key == "ids") next.ids.push_back(static_cast<int32_t>(int64_t{item}));
-        if (key == "messages") next.messages.push_back(message_of(item));
-      }
+    next.tokenizer = fields["tokenizer"].text_or("");
+    next.text = fields["text"].text_or("");
+    next.family = fields["family"].text_or("");
+    for (const JsonValue& id : fields["ids"].items()) next.ids.push_back(id.integer(0, INT32_MAX));
+    for (const JsonValue& item : fields["messages"].items()) {
+      next.messages.push_back(message_of(item));
     }
   }
+  must(json.status());
   return cases;
 }
 

@@ -163,7 +163,7 @@ TEST_F(TokenizerFile, NamesDamage) {
   EXPECT_TRUE(fails_with(load_with(R"("merges": [)", R"("merges": ["q zzz", )"),
                          ErrorCode::kDamaged, "q zzz"));
   EXPECT_TRUE(fails_with(load_with(R"("merges": [)", R"("merges": [7, )"), ErrorCode::kDamaged,
-                         "malformed merges"));
+                         R"("model.merges[0]" must be a string)"));
 }
 
 TEST_F(TokenizerFile, DigestFollowsTheVocabularyAndNotItsSpelling) {

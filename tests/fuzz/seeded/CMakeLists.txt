@@ -1,0 +1,1 @@
+kvkeep_test(fuzz_test kvkeep_fuzz_targets)
