@@ -50,13 +50,35 @@ class Facade final : public TieredStore {
       if (tiers_.hbm) found += tiers_.hbm->blocks().count_leading(chain.subspan(found));
       found += tiers_.dram.count_leading(chain.subspan(found));
     }
-    if (found > in_dram) prefetcher_.add(chain.subspan(in_dram, found - in_dram), in_dram);
-    if (tiers_.options.remote && found < chain.size()) {
-      found += tiers_.options.remote->lookup(chain.subspan(found));
+    return finish_lookup(chain, in_dram, found);
+  }
+
+  PrefixHold hold(std::span<const Key> chain) override {
+    tiers_.leases.expire();
+    std::vector<Tier::Held> held;
+    for (const Key& key : chain) {
+      Tier::Held block = disk().find_published(key);
+      if (!block) block = tiers_.dram.find_sparingly(key);
+      if (!block && tiers_.hbm) block = tiers_.hbm->blocks().find_sparingly(key);
+      if (!block) break;
+      held.push_back(std::move(block));
     }
-    tiers_.counts.lookup_blocks += chain.size();
-    tiers_.counts.lookup_hits += found;
-    return found;
+    const size_t in_dram = tiers_.dram.count_leading(chain.first(held.size()));
+    const size_t blocks = finish_lookup(chain, in_dram, held.size());
+    if (held.empty()) return {.blocks = blocks};
+    return {tiers_.leases.open(std::move(held), tiers_.options.hold_time), blocks};
+  }
+
+  size_t recheck(std::span<const Key> keys) override {
+    size_t dropped = 0;
+    for (const Key& key : keys) {
+      const Tier::Held block = tiers_.dram.find_published(key);
+      if (block && block_checksum(key, pool().data(), block.extents()) != block.checksum()) {
+        std::ignore = tiers_.drop_damaged(block);
+        ++dropped;
+      }
+    }
+    return dropped;
   }
 
   std::vector<Result<size_t>> get(std::span<const BlockGet> blocks) override {
@@ -89,7 +111,7 @@ class Facade final : public TieredStore {
       bytes += round_up_to_page(block->bytes());
       held.push_back(*std::move(block));
     }
-    if (!held.empty()) lease.id = tiers_.leases.open(std::move(held));
+    if (!held.empty()) lease.id = tiers_.leases.open(std::move(held), tiers_.options.lease_time);
     return lease;
   }
 
@@ -103,6 +125,7 @@ class Facade final : public TieredStore {
 
   std::vector<Status> put_staged(std::span<const StagedPut> blocks, Backlog backlog,
                                  RunCut cut) override {
+    tiers_.leases.expire();  // The disk may need the room of a hold.
     std::vector<BlockPut> links;
     for (const StagedPut& staged : blocks) links.push_back(staged.block);
     std::vector<Origin> origins = origins_of(links);
@@ -145,6 +168,19 @@ class Facade final : public TieredStore {
     }
     std::ranges::sort(removed);
     return static_cast<size_t>(std::unique(removed.begin(), removed.end()) - removed.begin());
+  }
+
+  Result<size_t> clear(bool pinned_too) override {
+    size_t removed = 0;
+    // A block that reaches the disk meanwhile is found there.
+    for (Tier* tier : {&tiers_.dram, tiers_.hbm ? &tiers_.hbm->blocks() : nullptr, &disk()}) {
+      std::vector<Key> keys = tier != nullptr ? tier->keys() : std::vector<Key>();
+      std::erase_if(keys,
+                    [&](const Key& key) { return !pinned_too && tiers_.disk->is_pinned(key); });
+      KV_ASSIGN(const size_t count, remove(keys));
+      removed += count;
+    }
+    return removed;
   }
 
   std::vector<Status> set_pinned(std::span<const Key> keys, bool pinned) override {
@@ -201,6 +237,7 @@ class Facade final : public TieredStore {
   }
 
   Result<std::unique_ptr<RecordWriter>> begin_record(std::string_view name) override {
+    tiers_.leases.expire();
     return make_record_writer(name, [this] { return tiers_.disk; });
   }
   Result<Record> find_record(std::string_view name) override {
@@ -242,6 +279,17 @@ class Facade final : public TieredStore {
  private:
   Tier& disk() { return tiers_.disk->blocks(); }
 
+  // The first `found` keys are in the local tiers, and the first `in_dram` of them in DRAM.
+  size_t finish_lookup(std::span<const Key> chain, size_t in_dram, size_t found) {
+    if (found > in_dram) prefetcher_.add(chain.subspan(in_dram, found - in_dram), in_dram);
+    if (tiers_.options.remote && found < chain.size()) {
+      found += tiers_.options.remote->lookup(chain.subspan(found));
+    }
+    tiers_.counts.lookup_blocks += chain.size();
+    tiers_.counts.lookup_hits += found;
+    return found;
+  }
+
   Result<size_t> copy_next(BlockStream& stream, std::span<std::byte> into) {
     KV_ASSIGN(const Tier::Held block, stream.take());
     KV_TRY(check_buffer_size(into.size(), block.bytes()));
@@ -249,9 +297,7 @@ class Facade final : public TieredStore {
         block.checksum()) {
       return block.bytes();
     }
-    block.erase();
-    ++tiers_.counts.damaged_blocks;
-    return damaged_block(block.key());
+    return tiers_.drop_damaged(block);
   }
 
   const std::unique_ptr<Tiers> owner_;

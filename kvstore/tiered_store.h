@@ -33,6 +33,9 @@ struct TierOptions {
   std::chrono::milliseconds read_deadline{2000};
   // How long a lease lasts unless it is released.
   std::chrono::milliseconds lease_time{5000};
+  std::chrono::milliseconds hold_time{30'000};
+  // A call that has waited this long behind writes that make no progress gives up, with kIo.
+  std::chrono::milliseconds write_deadline{30'000};
 };
 
 struct LeasedBlock {
@@ -47,6 +50,11 @@ struct Lease {
   // pool has no more room. Copy these, release, and ask again for the rest, which are being loaded
   // meanwhile. Errors as for get().
   std::vector<Result<LeasedBlock>> blocks;
+};
+
+struct PrefixHold {
+  uint64_t id = 0;  // As a lease's.
+  size_t blocks = 0;
 };
 
 // A put from memory that another process can write.
@@ -83,8 +91,19 @@ class TieredStore : public Store {
   // time. After that the place may be reused, and a late reader's checksum fails: a miss. Counts as
   // a use, like get().
   virtual Lease lease(std::span<const Key> keys) = 0;
+  // As lookup(), and keeps the prefix from eviction until release() or the end of the hold time.
+  // It waits for no disk: a block is held there if it can be. The prefix ends early rather than
+  // leave less than a quarter of a pool free. Blocks in the remote tier alone count, unheld.
+  virtual PrefixHold hold(std::span<const Key> chain) = 0;
   // Ignores an unknown or expired lease.
   virtual void release(uint64_t lease_id) = 0;
+
+  // Verifies these blocks in DRAM and drops the bad ones, so that the next get reads a slower tier.
+  // Gives how many it dropped.
+  virtual size_t recheck(std::span<const Key> keys) = 0;
+
+  // As remove(), of all cached blocks.
+  virtual Result<size_t> clear(bool pinned_too) = 0;
 
   // As put(), reading each byte once.
   virtual std::vector<Status> put_staged(std::span<const StagedPut> blocks, Backlog backlog,

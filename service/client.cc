@@ -45,6 +45,32 @@ Result<v1::Name> named(std::string_view name) {
   return request;
 }
 
+std::vector<Result<size_t>> get_once(Connection& connection, std::span<const BlockGet> blocks) {
+  if (connection.attachment) return get_shared(connection, blocks);
+  return get_streamed(*connection.channel, blocks);
+}
+
+// Has the server drop its bad copies, and gets those blocks again. If it finds none, a lease had
+// ended, or another client has told it first.
+void retry_damaged(Connection& connection, std::span<const BlockGet> blocks,
+                   std::vector<Result<size_t>>& results) {
+  std::vector<BlockGet> damaged;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (arrived_damaged(results[i])) damaged.push_back(blocks[i]);
+  }
+  if (damaged.empty()) return;
+  const std::span<const BlockGet> again = damaged;
+  for (const BatchRange& batch : split_batches(again)) {
+    v1::Keys request;
+    request.set_keys(packed_keys(batch.of(again)));
+    if (!connection.channel->call<v1::Count>("Recheck", request).ok()) return;
+  }
+  const std::vector<Result<size_t>> second = get_once(connection, again);
+  for (auto next = second.begin(); Result<size_t> & result : results) {
+    if (arrived_damaged(result)) result = *next++;
+  }
+}
+
 class ReconnectingClient final : public Client {
  public:
   explicit ReconnectingClient(ClientOptions options) : options_(std::move(options)) {}
@@ -62,8 +88,9 @@ class ReconnectingClient final : public Client {
   std::vector<Result<size_t>> get(std::span<const BlockGet> blocks) override {
     const Result<std::shared_ptr<Connection>> connection = connect();
     if (!connection.ok()) return std::vector<Result<size_t>>(blocks.size(), connection.error());
-    if ((*connection)->attachment) return get_shared(**connection, blocks);
-    return get_streamed(*(*connection)->channel, blocks);
+    std::vector<Result<size_t>> results = get_once(**connection, blocks);
+    retry_damaged(**connection, blocks, results);
+    return results;
   }
 
   std::vector<Status> put(std::span<const BlockPut> blocks, Backlog backlog) override {
@@ -133,6 +160,13 @@ class ReconnectingClient final : public Client {
 
   Status ping() override { return tell("Ping", v1::Empty(), Pace::kPrompt); }
   Status drop_memory_tiers() override { return tell("DropMemory", v1::Empty(), Pace::kDurable); }
+
+  Result<size_t> clear(bool pinned_too) override {
+    v1::ClearRequest request;
+    request.set_pinned_too(pinned_too);
+    KV_ASSIGN(const auto count, call<v1::Count>("Clear", request, Pace::kDurable));
+    return count.blocks();
+  }
 
   Result<ServerStats> server_stats() override {
     KV_ASSIGN(const auto message, call<v1::StatsResponse>("Stats", v1::Empty()));

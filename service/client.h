@@ -41,7 +41,8 @@ class Client : public Store {
   // The empty call.
   virtual Status ping() = 0;
   virtual Result<ServerStats> server_stats() = 0;
-  // As TieredStore::drop_memory_tiers().
+  // As those of TieredStore.
+  virtual Result<size_t> clear(bool pinned_too) = 0;
   virtual Status drop_memory_tiers() = 0;
 
   // Lets the server map an engine's GPU allocations, in place of earlier ones, until this client is

@@ -8,6 +8,9 @@
 namespace kvkeep {
 namespace {
 
+constexpr std::string_view kArrivedDamaged =
+    "a block failed its checksum; its lease may have ended";
+
 Result<Attachment> attach(const ClientOptions& options) {
   using enum SharedMemory::Access;
   KV_ASSIGN(Descriptor socket, connect_unix(options.address.socket));
@@ -66,7 +69,11 @@ Status check_room(const BlockGet& block, size_t bytes) {
 
 Result<size_t> verified(const v1::Found& found, int index, uint64_t checksum) {
   if (checksum == found.checksums(index)) return found.sizes(index);
-  return fail(ErrorCode::kDamaged, "a block failed its checksum; its lease may have ended");
+  return fail(ErrorCode::kDamaged, "{}", kArrivedDamaged);
+}
+
+bool arrived_damaged(const Result<size_t>& result) {
+  return !result.ok() && result.error().message == kArrivedDamaged;
 }
 
 uint64_t stage(const Attachment& attachment, const Key& key, Bytes bytes, size_t& offset,

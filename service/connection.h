@@ -74,6 +74,8 @@ Result<std::vector<Status>> read_found(const v1::Found& found, size_t asked);
 Status check_room(const BlockGet& block, size_t bytes);
 // The size of block `index` of `found`, if what arrived has its checksum.
 Result<size_t> verified(const v1::Found& found, int index, uint64_t checksum);
+// Whether verified() refused it, and not the server.
+bool arrived_damaged(const Result<size_t>& result);
 
 // Copies a block to `offset` in staging memory, lists it in `staged`, moves `offset` on, and gives
 // the checksum.

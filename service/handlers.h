@@ -18,6 +18,8 @@ class Handlers {
 
   // In handlers_blocks.cc.
   Status lookup(const v1::Keys& request, v1::Count& response);
+  Status hold(const v1::HoldRequest& request, v1::HoldResponse& response);
+  Status recheck(const v1::Keys& request, v1::Count& response);
   Status get(const v1::Keys& request, Stream<v1::Empty, v1::GetResponse>& stream);
   Status put(Stream<v1::PutRequest, v1::Empty>& stream, v1::Outcome& response);
   Status lease(const v1::LeaseRequest& request, v1::LeaseResponse& response);
@@ -26,6 +28,7 @@ class Handlers {
   Status flush() { return store_.flush(); }
   Status pin(const v1::PinRequest& request, v1::Outcome& response);
   Status remove(const v1::Keys& request, v1::Count& response);
+  Status clear(const v1::ClearRequest& request, v1::Count& response);
   Status drop_memory();
   Status stats(v1::StatsResponse& response);
 

@@ -43,6 +43,22 @@ Status Handlers::lookup(const v1::Keys& request, v1::Count& response) {
   return {};
 }
 
+Status Handlers::hold(const v1::HoldRequest& request, v1::HoldResponse& response) {
+  KV_ASSIGN(const auto leases, sessions_.leases_of(request.session()));
+  KV_ASSIGN(const auto keys, read_keys(request.keys()));
+  const PrefixHold held = store_.hold(keys);
+  leases->add(held.id);
+  response.set_lease(held.id);
+  response.set_blocks(held.blocks);
+  return {};
+}
+
+Status Handlers::recheck(const v1::Keys& request, v1::Count& response) {
+  KV_ASSIGN(const auto keys, read_keys(request.keys()));
+  response.set_blocks(store_.recheck(keys));
+  return {};
+}
+
 Status Handlers::get(const v1::Keys& request, Stream<v1::Empty, v1::GetResponse>& stream) {
   KV_ASSIGN(auto keys, read_keys(request.keys()));
   while (!keys.empty()) {
@@ -82,8 +98,9 @@ Status Handlers::lease(const v1::LeaseRequest& request, v1::LeaseResponse& respo
   KV_ASSIGN(const auto session, sessions_.find(request.session()));
   KV_ASSIGN(const auto keys, read_keys(request.keys()));
   if (keys.empty()) return fail(ErrorCode::kInvalid, "a lease needs a key");
-  session->release(request.release());
-  const Lease lease = session->lease(keys);
+  session->leases().release(request.release());
+  const Lease lease = store_.lease(keys);
+  session->leases().add(lease.id);
   response.set_lease(lease.id);
   describe(lease, *response.mutable_found());
   for (const Result<LeasedBlock>& block : lease.blocks) {
@@ -97,8 +114,8 @@ Status Handlers::lease(const v1::LeaseRequest& request, v1::LeaseResponse& respo
 }
 
 Status Handlers::release(const v1::ReleaseRequest& request) {
-  KV_ASSIGN(const auto session, sessions_.find(request.session()));
-  session->release(request.lease());
+  KV_ASSIGN(const auto leases, sessions_.leases_of(request.session()));
+  leases->release(request.lease());
   return {};
 }
 
@@ -132,6 +149,12 @@ Status Handlers::pin(const v1::PinRequest& request, v1::Outcome& response) {
 Status Handlers::remove(const v1::Keys& request, v1::Count& response) {
   KV_ASSIGN(const auto keys, read_keys(request.keys()));
   KV_ASSIGN(const size_t removed, store_.remove(keys));
+  response.set_blocks(removed);
+  return {};
+}
+
+Status Handlers::clear(const v1::ClearRequest& request, v1::Count& response) {
+  KV_ASSIGN(const size_t removed, store_.clear(request.pinned_too()));
   response.set_blocks(removed);
   return {};
 }

@@ -50,6 +50,12 @@ class Service final : public v1::Sidecar::Service {
   grpc::Status Lookup(Context*, const v1::Keys* in, v1::Count* out) override {
     return run("Lookup", [&] { return handlers_.lookup(*in, *out); });
   }
+  grpc::Status Hold(Context*, const v1::HoldRequest* in, v1::HoldResponse* out) override {
+    return run("Hold", [&] { return handlers_.hold(*in, *out); });
+  }
+  grpc::Status Recheck(Context*, const v1::Keys* in, v1::Count* out) override {
+    return run("Recheck", [&] { return handlers_.recheck(*in, *out); });
+  }
   grpc::Status Get(Context*, const v1::Keys* in,
                    grpc::ServerWriter<v1::GetResponse>* out) override {
     GrpcStream<Empty, v1::GetResponse> stream(nullptr, out);
@@ -85,6 +91,9 @@ class Service final : public v1::Sidecar::Service {
   }
   grpc::Status Delete(Context*, const v1::Keys* in, v1::Count* out) override {
     return run("Delete", [&] { return handlers_.remove(*in, *out); });
+  }
+  grpc::Status Clear(Context*, const v1::ClearRequest* in, v1::Count* out) override {
+    return run("Clear", [&] { return handlers_.clear(*in, *out); });
   }
   grpc::Status DropMemory(Context*, const Empty*, Empty*) override {
     return run("DropMemory", [&] { return handlers_.drop_memory(); });

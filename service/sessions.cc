@@ -6,21 +6,19 @@
 
 namespace kvkeep {
 
-Session::~Session() {
-  for (const uint64_t id : leases_) store_.release(id);
+LeaseList::~LeaseList() {
+  for (const uint64_t id : ids_) store_.release(id);
 }
 
-Lease Session::lease(std::span<const Key> keys) {
-  Lease lease = store_.lease(keys);
+void LeaseList::add(uint64_t lease_id) {
   const std::lock_guard lock(mutex_);
-  if (lease.id != 0) leases_.insert(lease.id);
-  if (leases_.size() > kMaxSessionLeases) store_.release(leases_.extract(leases_.begin()).value());
-  return lease;
+  if (lease_id != 0) ids_.insert(lease_id);
+  if (ids_.size() > kMaxSessionLeases) store_.release(ids_.extract(ids_.begin()).value());
 }
 
-void Session::release(uint64_t lease_id) {
+void LeaseList::release(uint64_t lease_id) {
   const std::lock_guard lock(mutex_);
-  if (leases_.erase(lease_id) != 0) store_.release(lease_id);
+  if (ids_.erase(lease_id) != 0) store_.release(lease_id);
 }
 
 Status Session::register_pages(std::span<const IpcHandle> allocations) {
@@ -86,6 +84,12 @@ Result<std::shared_ptr<Session>> Sessions::find(uint64_t id) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = sessions_.find(id); found != sessions_.end()) return found->second;
   return fail(ErrorCode::kCancelled, "there is no such session; attach one on the Unix socket");
+}
+
+Result<std::shared_ptr<LeaseList>> Sessions::leases_of(uint64_t id) const {
+  if (id == 0) return unattached_;
+  KV_ASSIGN(const auto session, find(id));
+  return std::shared_ptr<LeaseList>(session, &session->leases());
 }
 
 void Sessions::count(ServerStats& stats) const {

@@ -14,19 +14,32 @@
 
 namespace kvkeep {
 
+// The leases of one client, which end with it. Thread-safe.
+class LeaseList {
+ public:
+  explicit LeaseList(TieredStore& store) : store_(store) {}
+  ~LeaseList();
+
+  // Ignores 0.
+  void add(uint64_t lease_id);
+  // Ignores a lease that is not in the list.
+  void release(uint64_t lease_id);
+
+ private:
+  TieredStore& store_;
+  std::mutex mutex_;
+  std::set<uint64_t> ids_;
+};
+
 // Thread-safe. Running calls share it, so its socket closes only after the last has returned and
 // the engine's pages are unmapped: that tells the client that its memory is its own again.
 class Session {
  public:
   Session(TieredStore& store, Descriptor socket, SharedMemory staging)
-      : store_(store), socket_(std::move(socket)), staging_(std::move(staging)) {}
-  ~Session();
+      : store_(store), socket_(std::move(socket)), staging_(std::move(staging)), leases_(store) {}
 
   const SharedMemory& staging() const { return staging_; }
-
-  Lease lease(std::span<const Key> keys);
-  // Ignores a lease that is not this session's.
-  void release(uint64_t lease_id);
+  LeaseList& leases() { return leases_; }
 
   Status register_pages(std::span<const IpcHandle> allocations);
   Result<std::shared_ptr<const EngineMemory>> engine() const;
@@ -36,8 +49,8 @@ class Session {
   TieredStore& store_;
   Descriptor socket_;
   SharedMemory staging_;
+  LeaseList leases_;
   mutable std::mutex mutex_;
-  std::set<uint64_t> leases_;
   std::shared_ptr<const EngineMemory> engine_;
   size_t allocations_ = 0;
 };
@@ -45,7 +58,8 @@ class Session {
 // Thread-safe.
 class Sessions {
  public:
-  explicit Sessions(TieredStore& store) : store_(store) {}
+  explicit Sessions(TieredStore& store)
+      : store_(store), unattached_(std::make_shared<LeaseList>(store)) {}
 
   // Answers the greeting that waits on `socket`, and gives the new session's id, which is random.
   Result<uint64_t> attach(Descriptor socket);
@@ -53,6 +67,8 @@ class Sessions {
 
   // kCancelled for an unknown id.
   Result<std::shared_ptr<Session>> find(uint64_t id) const;
+  // For an id of 0, those of all the clients that have no session.
+  Result<std::shared_ptr<LeaseList>> leases_of(uint64_t id) const;
 
   void count(ServerStats& stats) const;
 
@@ -60,6 +76,7 @@ class Sessions {
   Result<SharedMemory> admit(int socket) const;
 
   TieredStore& store_;
+  const std::shared_ptr<LeaseList> unattached_;
   mutable std::mutex mutex_;
   std::map<uint64_t, std::shared_ptr<Session>> sessions_;
 };

@@ -268,6 +268,12 @@ std::vector<Status> DiskTier::set_pinned(std::span<const Key> keys, bool pinned)
   return results;
 }
 
+bool DiskTier::is_pinned(const Key& key) const {
+  const std::lock_guard lock(mutex_);
+  const auto claim = claims_.find(key);
+  return claim != claims_.end() && claim->second.pinned;
+}
+
 void DiskTier::unpin(const Key& key) {
   const std::lock_guard lock(mutex_);
   const auto claim = claims_.find(key);

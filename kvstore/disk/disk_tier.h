@@ -59,6 +59,7 @@ class DiskTier {
   std::vector<Record> list_records() const;
   Status remove_record(std::string_view name);
   bool is_in_record(const Key& key) const;
+  bool is_pinned(const Key& key) const;
   // Fills in `disk` (but for its hits), `pinned_bytes` and `records`.
   void report(StoreStats& stats) const;
 

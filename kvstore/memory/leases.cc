@@ -2,21 +2,25 @@
 
 namespace kvkeep {
 
-uint64_t Leases::open(std::vector<Tier::Held> blocks) {
+uint64_t Leases::open(std::vector<Tier::Held> blocks, std::chrono::milliseconds time) {
+  const Time end = clock_.now() + time;
   const std::lock_guard lock(mutex_);
-  open_.emplace(++last_id_, Entry{clock_.now() + time_, std::move(blocks)});
+  open_.emplace(++last_id_, Entry{end, std::move(blocks)});
+  ends_.emplace(end, last_id_);
   return last_id_;
 }
 
 void Leases::release(uint64_t id) {
   const std::lock_guard lock(mutex_);
-  open_.erase(id);
+  if (const auto entry = open_.extract(id)) ends_.erase({entry.mapped().end, id});
 }
 
 void Leases::expire() {
   const auto now = clock_.now();
   const std::lock_guard lock(mutex_);
-  for (; !open_.empty() && open_.begin()->second.end <= now; ++expired_) open_.erase(open_.begin());
+  for (; !ends_.empty() && ends_.begin()->first <= now; ++expired_) {
+    open_.erase(ends_.extract(ends_.begin()).value().second);
+  }
 }
 
 void Leases::report(StoreStats& stats) {

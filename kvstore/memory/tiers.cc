@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kvstore/disk/index_entries.h"
+
 namespace kvkeep {
 namespace {
 
@@ -25,7 +27,7 @@ Tiers::Tiers(std::shared_ptr<Volume> volume, TierOptions options, DramPool pool)
       pool(std::move(pool)),
       dram({.limit_bytes = memory().size(), .last = this->options.disk_bytes < kPageBytes},
            memory().size()),
-      leases(*this->volume, this->options.lease_time) {}
+      leases(*this->volume) {}
 
 Result<std::unique_ptr<Tiers>> Tiers::open(std::shared_ptr<Volume> volume, TierOptions options) {
   KV_ASSIGN(DramPool pool, DramPool::create(round_down_to_page(options.dram_bytes)));
@@ -122,6 +124,12 @@ std::vector<Status> Tiers::write_to_disk(std::span<const WriteBehind::Item> item
     if (!result.ok()) count_failure(result.error());
   }
   return results;
+}
+
+Error Tiers::drop_damaged(const Tier::Held& block) {
+  block.erase();
+  ++counts.damaged_blocks;
+  return damaged_block(block.key());
 }
 
 bool Tiers::forget(const Key& key) {

@@ -39,6 +39,8 @@ struct Tiers {
   // Writes published DRAM blocks now.
   std::vector<Status> write_to_disk(std::span<const WriteBehind::Item> items, BlockIo& io);
 
+  // Erases a DRAM block that has failed its checksum, and gives the error for it.
+  Error drop_damaged(const Tier::Held& block);
   // Erases the copies above the disk, and tells whether there was one.
   bool forget(const Key& key);
   void count_failure(const Error& error);

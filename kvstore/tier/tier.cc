@@ -94,6 +94,24 @@ Tier::Held Tier::find_published(const Key& key) {
   return block && block.published() ? std::move(block) : Held();
 }
 
+Tier::Held Tier::find_sparingly(const Key& key) {
+  const uint64_t id = key_id(key);
+  const std::lock_guard lock(mutex_);
+  Block* block = locate(key, id);
+  if (block == nullptr || block->state != State::kPublished) return {};
+  const bool fits = held_bytes_ + footprint(block->extents()) <= rules_.limit_bytes / 4 * 3;
+  return fits || block->holds > 0 ? hold(*block) : Held();
+}
+
+std::vector<Key> Tier::keys() const {
+  std::vector<Key> keys;
+  const std::lock_guard lock(mutex_);
+  for (const Block& block : blocks_) {
+    if (block.listed) keys.push_back(block.key);
+  }
+  return keys;
+}
+
 Tier::Use Tier::note_use(const Key& key) {
   const uint64_t id = key_id(key);
   const std::lock_guard lock(mutex_);

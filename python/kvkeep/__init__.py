@@ -2,7 +2,9 @@
 
 from kvkeep._buffers import Block
 from kvkeep._connection import SidecarError
+from kvkeep._hold import Hold
 from kvkeep._pages import PagedBlock
+from kvkeep._strided import HostPages, Strided
 from kvkeep.client import Client, Record
 from kvkeep.keys import NO_PARENT, chain_keys, next_key, root_key
 
@@ -10,9 +12,12 @@ __all__ = [
     "NO_PARENT",
     "Block",
     "Client",
+    "Hold",
+    "HostPages",
     "PagedBlock",
     "Record",
     "SidecarError",
+    "Strided",
     "chain_keys",
     "next_key",
     "root_key",

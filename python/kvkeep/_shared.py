@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from kvkeep._buffers import STEP_BYTES, copy_block, size_of
 from kvkeep._connection import Attachment, Connection, SidecarError
-from kvkeep._wire import MAX_BATCH_KEYS, MAX_BLOCK_BYTES, NewChain, batches, successes
+from kvkeep._wire import DAMAGED, MAX_BATCH_KEYS, MAX_BLOCK_BYTES, NewChain, batches, successes
 from kvkeep.v1 import sidecar_pb2 as pb
 
 # Larger than the C++ client's, which fits the processor's cache, since a call costs far more here.
@@ -43,8 +43,11 @@ def copy_lease(
                 offset, more = next(extents)
                 sources.append(pool[offset : offset + more])
                 taken += more
-            good = size <= size_of(views) and copy_block(key, sources, views) == expected
-        sizes.append(size if good else 0)
+            if size > size_of(views):
+                sizes.append(0)
+                continue
+            good = copy_block(key, sources, views) == expected
+        sizes.append(size if good else DAMAGED)
 
 
 def get(

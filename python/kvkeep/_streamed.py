@@ -5,7 +5,7 @@ from itertools import chain as joined
 
 from kvkeep._buffers import checksum, copy_block, size_of
 from kvkeep._connection import Connection, SidecarError
-from kvkeep._wire import NewChain, batches, chunks, successes
+from kvkeep._wire import DAMAGED, NewChain, batches, chunks, successes
 from kvkeep.keys import NO_PARENT
 from kvkeep.v1 import sidecar_pb2 as pb
 
@@ -46,9 +46,11 @@ def get(
                 found = responses.next().found
                 for size, expected in zip(found.sizes, found.checksums, strict=True):
                     index, data = len(sizes), list(responses.data(size))
-                    fits = 0 < size <= room[index]
-                    good = fits and copy_block(keys[index], data, buffers[index]) == expected
-                    sizes.append(size if good else 0)
+                    if not 0 < size <= room[index]:
+                        sizes.append(0)
+                        continue
+                    good = copy_block(keys[index], data, buffers[index]) == expected
+                    sizes.append(size if good else DAMAGED)
             call.code()  # Waits for the call's end; dropping it sooner would cancel it.
 
 

@@ -10,6 +10,9 @@ MAX_BATCH_KEYS = 8192
 MAX_BLOCK_BYTES = 64 << 20
 CHUNK_BYTES = 256 << 10
 
+# In place of the size of a block that arrived and failed its checksum.
+DAMAGED = -1
+
 
 def pack_keys(keys: Sequence[bytes]) -> bytes:
     if set(map(len, keys)) - {KEY_BYTES}:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from kvkeep import _pages, _shared, _streamed
 from kvkeep._buffers import Block, size_of, views_of
 from kvkeep._connection import Connection, Settings, SidecarError
+from kvkeep._hold import Hold
 from kvkeep._pages import PagedBlock
-from kvkeep._wire import MAX_BATCH_KEYS, NewChain, key_batches, pack_keys, successes
+from kvkeep._wire import DAMAGED, MAX_BATCH_KEYS, NewChain, key_batches, pack_keys, successes
 from kvkeep.keys import KEY_BYTES, NO_PARENT
 from kvkeep.v1 import sidecar_pb2 as pb
 
@@ -53,11 +54,41 @@ def _check_pairs(keys: Sequence[bytes], blocks: Sequence[object]) -> None:
         raise ValueError(f"there are {len(blocks)} blocks for {len(keys)} keys")
 
 
+def _get(
+    connection: Connection,
+    keys: Sequence[bytes],
+    buffers: Sequence[Sequence[memoryview]],
+    sizes: list[int],
+) -> None:
+    if connection.attachment:
+        _shared.get(connection, connection.attachment, keys, buffers, sizes)
+    else:
+        _streamed.get(connection, keys, buffers, sizes)
+
+
+def _retry_damaged(
+    connection: Connection,
+    keys: Sequence[bytes],
+    buffers: Sequence[Sequence[memoryview]],
+    sizes: list[int],
+) -> None:
+    """Has the server drop its bad copies, and gets those blocks again, from a slower tier."""
+    damaged = [index for index, size in enumerate(sizes) if size == DAMAGED]
+    again = [keys[index] for index in damaged]
+    for batch in key_batches(pack_keys(again)):
+        connection.call("Recheck", pb.Keys(keys=batch))
+    second: list[int] = []
+    _get(connection, again, [buffers[index] for index in damaged], second)
+    for index, size in zip(damaged, second, strict=True):
+        sizes[index] = size
+
+
 class Client:
     """A thread-safe client, which connects at its first call and again after any failure.
 
-    To lookup(), the gets and the puts, any fault of the sidecar is a miss, which is logged once for
-    each outage. The other calls raise SidecarError. Wrong arguments raise ValueError or TypeError.
+    To lookup(), hold(), the gets and the puts, any fault of the sidecar is a miss, which is logged
+    once for each outage. The other calls raise SidecarError. Wrong arguments raise ValueError or
+    TypeError.
     """
 
     def __init__(
@@ -112,6 +143,17 @@ class Client:
                     break
         return stored
 
+    def hold(self, chain: Sequence[bytes]) -> Hold:
+        """As lookup(), and keeps that prefix from eviction, for a get by any client.
+
+        It waits for no disk. Blocks that only the remote tier has count, and are not held.
+        """
+        pack_keys(chain)
+        hold = Hold()
+        with self._faults_as_misses():
+            hold._take(self._connect(), chain)
+        return hold
+
     def get(self, keys: Sequence[bytes], into: Sequence[Block]) -> list[int]:
         """Copies blocks into buffers, verified, and gives each one's size, or 0 for a miss.
 
@@ -122,11 +164,10 @@ class Client:
         sizes: list[int] = []
         with self._faults_as_misses():
             connection = self._connect()
-            if connection.attachment:
-                _shared.get(connection, connection.attachment, keys, buffers, sizes)
-            else:
-                _streamed.get(connection, keys, buffers, sizes)
-        return sizes + [0] * (len(keys) - len(sizes))
+            _get(connection, keys, buffers, sizes)
+            if DAMAGED in sizes:
+                _retry_damaged(connection, keys, buffers, sizes)
+        return [max(size, 0) for size in sizes] + [0] * (len(keys) - len(sizes))
 
     def put(
         self,
@@ -216,6 +257,11 @@ class Client:
             self._connect().call("Delete", pb.Keys(keys=batch), _DURABLE).blocks
             for batch in key_batches(pack_keys(keys))
         )
+
+    def clear(self, *, pinned_too: bool = False) -> int:
+        """As delete(), of all cached blocks, whoever put them. Records stay."""
+        request = pb.ClearRequest(pinned_too=pinned_too)
+        return int(self._connect().call("Clear", request, _DURABLE).blocks)
 
     def stats(self) -> dict[str, int]:
         """The numbers of `kvkeep stats --json`."""

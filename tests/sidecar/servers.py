@@ -1,6 +1,7 @@
 """The processes that the tests start, and blocks to put in them."""
 
 import json
+import os
 import random
 import signal
 import socket
@@ -123,6 +124,15 @@ class Sidecar(Process):
 
     def client(self, deadline=60):
         return kvkeep.Client(self.address, deadline=deadline)
+
+    def spoil_in_dram(self, block):
+        """Flips a bit in the pool's copy of `block`, as failing memory would."""
+        maps = Path(f"/proc/{self.process.pid}/maps").read_text().splitlines()
+        [pool] = [line.split()[0] for line in maps if "kvkeep-pool" in line]
+        start, end = (int(address, 16) for address in pool.split("-"))
+        with open(f"/proc/{self.process.pid}/mem", "r+b", buffering=0) as memory:
+            place = start + os.pread(memory.fileno(), end - start, start).index(block)
+            os.pwrite(memory.fileno(), bytes([block[0] ^ 1]), place)
 
     def stat(self, name):
         with self.client() as client:

@@ -16,11 +16,15 @@ from kvkeep._pool import map_pool
 from kvkeep.v1 import sidecar_pb2
 
 
+@pytest.fixture
+def server(serve):
+    return serve("--listen", "127.0.0.1:0", dram="80MiB", disk="256MiB")
+
+
 @pytest.fixture(params=["unix", "tcp"])
-def client(request, serve):
-    sidecar = serve("--listen", "127.0.0.1:0", dram="80MiB", disk="256MiB")
-    address = sidecar.tcp if request.param == "tcp" else sidecar.address
-    with kvkeep.Client(address, token=sidecar.token, deadline=60) as client:
+def client(request, server):
+    address = server.tcp if request.param == "tcp" else server.address
+    with kvkeep.Client(address, token=server.token, deadline=60) as client:
         yield client
 
 
@@ -46,6 +50,44 @@ def test_a_block_may_be_pieces_of_any_type(client):
     pieces = [bytearray(7), bytearray(), array.array("H", bytes(len(whole) + 2))]
     assert client.get(key, [pieces]) == [len(whole)]
     assert (bytes(pieces[0]) + pieces[2].tobytes())[: len(whole)] == whole
+
+
+def test_strided_pages_are_gathered_and_scattered(client):
+    def pages_of(fused, apart):
+        keys, values = (kvkeep.Strided(fused, 100, 256, offset) for offset in (8, 108))
+        return kvkeep.HostPages([keys, values, kvkeep.Strided(apart, 40)])
+
+    key = Chain("strided", 1).keys
+    fused, apart = content("fused", 976), content("apart", 200)
+    source = pages_of(fused, apart)
+    assert (source.count, source.page_bytes) == (4, 240)
+    assert client.put(key, [source.block([3, 1])]) == [True]
+    whole, moved_fused, moved_apart = bytearray(480), bytearray(976), bytearray(200)
+    assert (
+        client.get(key * 2, [whole, pages_of(moved_fused, moved_apart).block([0, 2])]) == [480] * 2
+    )
+    in_fused = fused[776:876] + fused[264:364] + fused[876:976] + fused[364:464]
+    assert whole == in_fused + apart[120:160] + apart[40:80]
+    assert moved_fused == bytes(8) + fused[776:976] + bytes(312) + fused[264:464] + bytes(256)
+    assert moved_apart == apart[120:160] + bytes(40) + apart[40:80] + bytes(80)
+
+
+@pytest.mark.parametrize("size", [64 * KIB, 9 * MIB])
+def test_a_block_that_is_spoiled_in_dram_comes_from_disk(server, client, size):
+    chain = Chain("spoiled", 3, size).put_in(client)
+    client.flush()
+    server.spoil_in_dram(chain.blocks[1])
+    assert chain.count_in(client) == 3
+    assert (client.stats()["damaged_blocks"], client.stats()["disk_hits"]) == (1, 1)
+
+
+def test_clearing_keeps_records_and_pins(client):
+    chain = Chain("cleared", 5).put_in(client)
+    client.pin(chain.keys[:1])
+    client.write_record(b"name", b"", [b"kept"])
+    assert (client.clear(), chain.count_in(client)) == (4, 1)
+    assert (client.clear(pinned_too=True), chain.count_in(client)) == (1, 0)
+    assert client.get(client.find_record(b"name").keys, [bytearray(4)]) == [4]
 
 
 def test_misses_and_small_buffers_leave_their_neighbours_whole(client):
@@ -76,6 +118,31 @@ def test_pins_deletes_and_records(client):
     assert raised.value.code == "NOT_FOUND"
 
 
+@pytest.mark.parametrize("disk", ["0", "8MiB"])
+@pytest.mark.parametrize("over_tcp", [False, True])
+def test_a_held_prefix_outlasts_a_flood_until_it_is_released(serve, disk, over_tcp):
+    sidecar = serve("--listen", "127.0.0.1:0", dram="4MiB", disk=disk)
+    holder = kvkeep.Client(sidecar.tcp, token=sidecar.token) if over_tcp else sidecar.client()
+    other = sidecar.client()
+    chain, loose = Chain("held", 8).put_in(other), Chain("loose", 8).put_in(other)
+    other.flush()
+
+    def flood(name):
+        for number in range(100):
+            new = Chain((name, number), 8).put_in(other)
+            new.count_in(other)
+        other.flush()
+
+    with holder.hold(chain.keys + Chain("absent", 2).keys) as hold:
+        flood("first")
+        assert (hold.blocks, other.lookup(chain.keys)) == (8, 8)
+        assert other.lookup(loose.keys) < 8
+        assert chain.count_in(other) == 8
+        assert other.stats()["leases"] == 1
+    hold.release()
+    assert other.stats()["leases"] == 0
+
+
 def test_threads_share_a_client(client):
     def work(number):
         return Chain(number, 40, 256 * KIB).put_in(client).count_in(client)
@@ -88,7 +155,11 @@ def test_threads_share_a_client(client):
     "call",
     [
         lambda client: client.lookup([bytes(31), bytes(33)]),
+        lambda client: client.hold([bytes(31)]),
         lambda client: client.get([bytes(32)], []),
+        lambda _: kvkeep.HostPages([kvkeep.Strided(bytes(8), 4, stride=2)]),
+        lambda _: kvkeep.HostPages([kvkeep.Strided(bytes(11), 4)]).block([2]),
+        lambda _: kvkeep.HostPages([kvkeep.Strided(bytes(11), 4)]).block([-1]),
         lambda client: client.put([bytes(32)], [b""]),
         lambda client: client.put([bytes(32)], [bytes(64 * MIB + 1)]),
         lambda client: client.put([bytes(32)], [b"x"], parent=b"short"),
@@ -104,7 +175,7 @@ def test_wrong_arguments_raise_and_are_not_misses(call):
 
 def test_with_no_server_all_is_a_miss_that_is_logged_once(caplog):
     client, chain = kvkeep.Client(), Chain("nobody", 2)
-    assert client.lookup(chain.keys) == 0
+    assert client.lookup(chain.keys) == client.hold(chain.keys).blocks == 0
     assert client.put(chain.keys, chain.blocks) == [False, False]
     assert chain.count_in(client) == 0
     assert len(caplog.records) == 1
@@ -116,9 +187,10 @@ def test_with_no_server_all_is_a_miss_that_is_logged_once(caplog):
 def test_closing_ends_the_session(sidecar):
     watcher = sidecar.client()
     with sidecar.client() as client:
-        Chain("closed", 1).put_in(client)
-        assert watcher.stats()["sessions"] == 2
-    assert eventually(lambda: watcher.stats()["sessions"] == 1)
+        hold = client.hold(Chain("closed", 1).put_in(client).keys)
+        assert (watcher.stats()["sessions"], watcher.stats()["leases"]) == (2, 1)
+    assert eventually(lambda: (watcher.stats()["sessions"], watcher.stats()["leases"]) == (1, 0))
+    hold.release()
 
 
 def test_the_examples_share_their_blocks(sidecar, programs):

@@ -24,7 +24,7 @@ print(list(lease.found.sizes) == [MIB] * 4)
 input()
 sizes, buffers = [], [[memoryview(bytearray(MIB))] for _ in chain.keys]
 _shared.copy_lease(lease, connection.attachment.pool, chain.keys, buffers, sizes)
-print(sizes)
+print([max(size, 0) for size in sizes])
 """
 
 

@@ -14,6 +14,12 @@ CODE_UNSPECIFIED: Code
 CODE_UNSUPPORTED: Code
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class ClearRequest(_message.Message):
+    __slots__ = ["pinned_too"]
+    PINNED_TOO_FIELD_NUMBER: _ClassVar[int]
+    pinned_too: bool
+    def __init__(self, pinned_too: bool = ...) -> None: ...
+
 class Count(_message.Message):
     __slots__ = ["blocks"]
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +67,32 @@ class GetResponse(_message.Message):
     data: bytes
     found: Found
     def __init__(self, found: _Optional[_Union[Found, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class GetTilesRequest(_message.Message):
+    __slots__ = ["keys", "staged", "tiles"]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    STAGED_FIELD_NUMBER: _ClassVar[int]
+    TILES_FIELD_NUMBER: _ClassVar[int]
+    keys: bytes
+    staged: Staged
+    tiles: Tiles
+    def __init__(self, keys: _Optional[bytes] = ..., staged: _Optional[_Union[Staged, _Mapping]] = ..., tiles: _Optional[_Union[Tiles, _Mapping]] = ...) -> None: ...
+
+class HoldRequest(_message.Message):
+    __slots__ = ["keys", "session"]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    keys: bytes
+    session: int
+    def __init__(self, session: _Optional[int] = ..., keys: _Optional[bytes] = ...) -> None: ...
+
+class HoldResponse(_message.Message):
+    __slots__ = ["blocks", "lease"]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    blocks: int
+    lease: int
+    def __init__(self, lease: _Optional[int] = ..., blocks: _Optional[int] = ...) -> None: ...
 
 class Keys(_message.Message):
     __slots__ = ["keys"]
@@ -159,12 +191,14 @@ class PutRequest(_message.Message):
     def __init__(self, blocks: _Optional[_Union[NewBlocks, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class PutStagedRequest(_message.Message):
-    __slots__ = ["blocks", "staged"]
+    __slots__ = ["blocks", "staged", "tiles"]
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
     STAGED_FIELD_NUMBER: _ClassVar[int]
+    TILES_FIELD_NUMBER: _ClassVar[int]
     blocks: NewBlocks
     staged: Staged
-    def __init__(self, blocks: _Optional[_Union[NewBlocks, _Mapping]] = ..., staged: _Optional[_Union[Staged, _Mapping]] = ...) -> None: ...
+    tiles: Tiles
+    def __init__(self, blocks: _Optional[_Union[NewBlocks, _Mapping]] = ..., staged: _Optional[_Union[Staged, _Mapping]] = ..., tiles: _Optional[_Union[Tiles, _Mapping]] = ...) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ["commit_id", "keys", "manifest", "name", "sizes"]
@@ -228,6 +262,28 @@ class StatsResponse(_message.Message):
     io_path: str
     values: _containers.ScalarMap[str, int]
     def __init__(self, values: _Optional[_Mapping[str, int]] = ..., io_path: _Optional[str] = ...) -> None: ...
+
+class Tiles(_message.Message):
+    __slots__ = ["axes", "dtype", "policy", "sizes", "transposed_keys"]
+    AXES_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSED_KEYS_FIELD_NUMBER: _ClassVar[int]
+    axes: _containers.RepeatedScalarFieldContainer[str]
+    dtype: str
+    policy: str
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    transposed_keys: bool
+    def __init__(self, policy: _Optional[str] = ..., dtype: _Optional[str] = ..., axes: _Optional[_Iterable[str]] = ..., sizes: _Optional[_Iterable[int]] = ..., transposed_keys: bool = ...) -> None: ...
+
+class TilesResponse(_message.Message):
+    __slots__ = ["namespace_key", "stored_bytes"]
+    NAMESPACE_KEY_FIELD_NUMBER: _ClassVar[int]
+    STORED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    namespace_key: bytes
+    stored_bytes: int
+    def __init__(self, namespace_key: _Optional[bytes] = ..., stored_bytes: _Optional[int] = ...) -> None: ...
 
 class WriteRecordRequest(_message.Message):
     __slots__ = ["add", "commit", "data", "name"]
