@@ -1,7 +1,7 @@
+#include "base/host_memory.h"
 #include "base/machine.h"
 #include "compress/chunked.h"
 #include "compress/context_record.h"
-#include "runtime/host_memory.h"
 #include "runtime/json_value.h"
 
 namespace kvkeep {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/host_memory.h"
+#include "base/host_memory.h"
 #include "runtime/json_value.h"
 #include "runtime/mapped_file.h"
 

@@ -5,9 +5,9 @@
 #include <map>
 #include <random>
 
+#include "base/host_memory.h"
 #include "base/machine.h"
 #include "kernels/float16.h"
-#include "runtime/host_memory.h"
 #include "runtime/model.h"
 #include "runtime/tensor_list.h"
 

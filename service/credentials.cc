@@ -1,6 +1,5 @@
 #include "service/credentials.h"
 
-#include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/rand.h>
 #include <openssl/ssl.h>
@@ -28,14 +27,7 @@ std::string_view trimmed(std::string_view text) {
 Status write_new_token(const fs::path& file) {
   Digest random;
   fill_random(std::as_writable_bytes(std::span(random)));
-  const std::string line = to_hex(random) + '\n';
-  const std::string draft = file.string() + ".new";
-  const Descriptor output(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  if (output.number() < 0 || write(output.number(), line.data(), line.size()) != std::ssize(line) ||
-      fsync(output.number()) != 0 || rename(draft.c_str(), file.c_str()) != 0) {
-    return system_error(errno, "write " + file.string());
-  }
-  return {};
+  return replace_file(file, to_hex(random) + '\n');
 }
 
 Error tls_error(const fs::path& file, std::string_view expected) {

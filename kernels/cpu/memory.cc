@@ -5,6 +5,8 @@
 #include <cstring>
 #include <new>
 
+#include "base/host_memory.h"
+
 namespace kvkeep::cpu {
 namespace {
 
@@ -17,26 +19,22 @@ constexpr size_t kMappedBytes = size_t{256} << 10;
 // twice and interrupts every thread; that is rare enough in a buffer of huge pages.
 constexpr size_t kPopulatedBytes = size_t{4} << 20;
 
-Error exhausted(size_t bytes) {
-  return fail(ErrorCode::kExhausted, "out of memory: can't allocate {} bytes", bytes);
-}
-
 }  // namespace
 
 Result<Buffer> allocate_zeroed(size_t bytes) {
   if (bytes < kMappedBytes) {
     void* data = operator new(bytes, kAlignment, std::nothrow);
-    if (data == nullptr) return exhausted(bytes);
+    if (data == nullptr) {
+      return fail(ErrorCode::kExhausted, "out of memory, asking for {} bytes", bytes);
+    }
     std::memset(data, 0, bytes);
     return Buffer(static_cast<std::byte*>(data),
                   [](std::byte* start) { operator delete(start, kAlignment); });
   }
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) return exhausted(bytes);
-  // Both are hints, which a system may refuse.
-  madvise(data, bytes, MADV_HUGEPAGE);
-  if (bytes <= kPopulatedBytes) madvise(data, bytes, MADV_POPULATE_WRITE);
-  return Buffer(static_cast<std::byte*>(data), [bytes](std::byte* start) { munmap(start, bytes); });
+  KV_ASSIGN(Buffer buffer, allocate_host(bytes));
+  // A hint, which a system may refuse.
+  if (bytes <= kPopulatedBytes) madvise(buffer.get(), bytes, MADV_POPULATE_WRITE);
+  return buffer;
 }
 
 }  // namespace kvkeep::cpu

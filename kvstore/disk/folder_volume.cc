@@ -54,18 +54,6 @@ Result<Descriptor> lock_folder(const fs::path& folder, Writer writer) {
   }
 }
 
-Status write_format(const fs::path& folder) {
-  const fs::path path = folder / kFormatFile;
-  const fs::path draft = path.string() + ".new";
-  const std::string text = fmt::format("{}{}\n", kFormatPrefix, kStoreFormat);
-  KV_ASSIGN(const Descriptor file, Descriptor::open(draft, O_WRONLY | O_CREAT | O_TRUNC));
-  if (write(file.number(), text.data(), text.size()) != std::ssize(text) ||
-      fsync(file.number()) != 0 || rename(draft.c_str(), path.c_str()) != 0) {
-    return system_error(errno, "write " + path.string());
-  }
-  return sync_folder(folder);
-}
-
 struct IoPath {
   bool direct = true;
   bool fastest = true;
@@ -174,7 +162,9 @@ Result<std::shared_ptr<Volume>> open_volume(const fs::path& folder, Writer write
   if (!exists) KV_TRY(create_private_folder(folder / kIndexFolder));
   KV_ASSIGN(auto index, open_index(folder / kIndexFolder, !exists));
   // Last, so that a reader finds either no store or a whole one.
-  if (!exists) KV_TRY(write_format(folder));
+  if (!exists) {
+    KV_TRY(replace_file(folder / kFormatFile, fmt::format("{}{}\n", kFormatPrefix, kStoreFormat)));
+  }
 
   const IoPath path = probe(folder);
   if (static std::once_flag said; !path.fastest) {

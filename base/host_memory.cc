@@ -1,4 +1,4 @@
-#include "runtime/host_memory.h"
+#include "base/host_memory.h"
 
 #include <sys/mman.h>
 
@@ -6,15 +6,15 @@
 
 namespace kvkeep {
 
-Result<Buffer> allocate_host(size_t bytes) {
+Result<std::shared_ptr<std::byte>> allocate_host(size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (address == MAP_FAILED) {
     return fail(ErrorCode::kExhausted, "out of memory, asking for {} bytes", bytes);
   }
   madvise(address, bytes, MADV_HUGEPAGE);
-  return Buffer(static_cast<std::byte*>(address),
-                [bytes](std::byte* data) { munmap(data, bytes); });
+  return std::shared_ptr<std::byte>(static_cast<std::byte*>(address),
+                                    [bytes](std::byte* data) { munmap(data, bytes); });
 }
 
 }  // namespace kvkeep
