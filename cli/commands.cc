@@ -8,6 +8,7 @@ std::unique_ptr<Command> make_bench_prefill();
 std::unique_ptr<Command> make_bench_store();
 std::unique_ptr<Command> make_bench_trace();
 std::unique_ptr<Command> make_certify();
+std::unique_ptr<Command> make_clear();
 std::unique_ptr<Command> make_compress();
 std::unique_ptr<Command> make_doctor();
 std::unique_ptr<Command> make_eval();
@@ -38,6 +39,7 @@ std::vector<CommandRow> all_commands() {
   add("generate", "Write on from a raw prompt", make_generate());
   add("serve", "Run the sidecar, which keeps KV for engines", make_serve());
   add("stats", "Show what the sidecar holds and has done", make_stats());
+  add("clear", "Remove the cached blocks, and keep the contexts", make_clear());
   add("doctor", "Name the kernels, devices and I/O path of this machine", make_doctor());
   add("bench", "Measure speed", nullptr);
   add("bench decode", "Tokens a second of decoding over a cache", make_bench_decode());

@@ -1,31 +1,20 @@
-#include "app/folders.h"
 #include "cli/command.h"
 #include "cli/format.h"
-#include "cli/server_options.h"
-#include "cli/shared_options.h"
+#include "cli/server_choice.h"
 #include "kvstore/folder_store.h"
-#include "service/client.h"
-#include "service/credentials.h"
 
 namespace kvkeep::cli {
 namespace {
 
 class Stats : public Command {
  public:
-  void declare(Options& options) override {
-    declare_store(options, &folder_);
-    declare_address(options, "--server", "unix:PATH or HOST:PORT", [this](Address address) {
-      address_ = std::move(address);
-    }).default_text = "the store's own";
-    options.path("--tls-ca", "FILE", "The PEM certificate that vouches for the server",
-                 &client_.tls_authority);
-    options.flag("--allow-plaintext", "Connect beyond loopback without TLS", &plaintext_);
-  }
+  void declare(Options& options) override { choice_.declare(options); }
 
   Status run(Console& console) override {
-    KV_ASSIGN(const auto folder, store_folder(folder_));
-    const bool served = address_ || is_served(folder);
-    KV_ASSIGN(ServerStats stats, served ? ask_server(folder) : read_folder(folder));
+    KV_ASSIGN(const ServerChoice::Target target, choice_.resolve());
+    const bool served = target.client != nullptr;
+    KV_ASSIGN(ServerStats stats,
+              served ? target.client->server_stats() : read_folder(target.folder));
     if (!served) console.note("No server is running, so these figures are the folder's.");
 
     std::vector<std::vector<std::string>> rows = {{"io_path", stats.store.io_path}};
@@ -43,26 +32,13 @@ class Stats : public Command {
   }
 
  private:
-  Result<ServerStats> ask_server(const std::filesystem::path& folder) {
-    client_.address = address_.value_or(Address::of_store(folder));
-    if (plaintext_) client_.tls = Tls::kOff;
-    // The store's token is for its own server, so it never leaves this host.
-    if (client_.address.is_loopback() && token_from_environment().empty()) {
-      if (const auto kept = read_secret(token_file(folder)); kept.ok()) client_.token = *kept;
-    }
-    return make_client(client_)->server_stats();
-  }
-
   static Result<ServerStats> read_folder(const std::filesystem::path& folder) {
     KV_ASSIGN(const auto store, open_folder_store(folder));
     KV_ASSIGN(StoreStats stats, store->stats());
     return ServerStats{.store = std::move(stats)};
   }
 
-  std::filesystem::path folder_;
-  std::optional<Address> address_;
-  ClientOptions client_;
-  bool plaintext_ = false;
+  ServerChoice choice_;
 };
 
 }  // namespace

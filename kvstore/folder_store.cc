@@ -34,6 +34,12 @@ void read_blocks(Volume& volume, std::span<const BlockGet> blocks, std::span<con
   io.finish();
 }
 
+Result<std::shared_ptr<DiskTier>> open_disk(const std::filesystem::path& folder) {
+  KV_ASSIGN(auto volume, open_volume(folder, Writer::kCommand));
+  KV_ASSIGN(auto disk, DiskTier::open(std::move(volume), kNoLimit, [](const Key&) {}));
+  return disk;
+}
+
 class FolderStore final : public Store {
  public:
   explicit FolderStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
@@ -94,7 +100,7 @@ class FolderStore final : public Store {
   Result<size_t> remove(std::span<const Key> keys) override {
     KV_ASSIGN(const bool any, has_any(keys));
     if (!any) return size_t{0};
-    KV_ASSIGN(const auto disk, open_disk());
+    KV_ASSIGN(const auto disk, open_disk(folder_));
     KV_ASSIGN(const std::vector<bool> found, disk->remove(keys));
     return static_cast<size_t>(std::ranges::count(found, true));
   }
@@ -107,7 +113,7 @@ class FolderStore final : public Store {
       for (const Key& key : keys) misses.emplace_back(no_such_block(key));
       return misses;
     }
-    const auto disk = open_disk();
+    const auto disk = open_disk(folder_);
     return disk.ok() ? (*disk)->set_pinned(keys, pinned)
                      : std::vector<Status>(keys.size(), disk.error());
   }
@@ -134,7 +140,7 @@ class FolderStore final : public Store {
 
   Result<std::unique_ptr<RecordWriter>> begin_record(std::string_view name) override {
     if (is_served(folder_)) return owned_by_server(folder_);
-    return make_record_writer(name, [this] { return open_disk(); });
+    return make_record_writer(name, [this] { return open_disk(folder_); });
   }
 
   Result<Record> find_record(std::string_view name) override {
@@ -151,7 +157,7 @@ class FolderStore final : public Store {
 
   Status remove_record(std::string_view name) override {
     KV_TRY(find_record(name));
-    KV_ASSIGN(const auto disk, open_disk());
+    KV_ASSIGN(const auto disk, open_disk(folder_));
     return disk->remove_record(name);
   }
 
@@ -168,12 +174,6 @@ class FolderStore final : public Store {
     return volume && std::ranges::any_of(keys, [&](const Key& key) {
              return find_placement(volume->index(), key).ok();
            });
-  }
-
-  Result<std::shared_ptr<DiskTier>> open_disk() const {
-    KV_ASSIGN(auto volume, open_volume(folder_, Writer::kCommand));
-    KV_ASSIGN(auto disk, DiskTier::open(std::move(volume), kNoLimit, [](const Key&) {}));
-    return disk;
   }
 
   // With the limit for cached blocks, and without those that get() found damaged, so that a put
@@ -202,6 +202,16 @@ class FolderStore final : public Store {
 Result<std::unique_ptr<Store>> open_folder_store(const std::filesystem::path& folder) {
   KV_TRY(holds_store(folder));
   return std::make_unique<FolderStore>(folder);
+}
+
+Result<size_t> clear_folder_store(const std::filesystem::path& folder, bool pinned_too) {
+  KV_ASSIGN(const bool exists, holds_store(folder));
+  if (!exists) return size_t{0};
+  KV_ASSIGN(const auto disk, open_disk(folder));
+  std::vector<Key> keys = disk->blocks().keys();
+  std::erase_if(keys, [&](const Key& key) { return !pinned_too && disk->is_pinned(key); });
+  KV_ASSIGN(const std::vector<bool> found, disk->remove(keys));
+  return static_cast<size_t>(std::ranges::count(found, true));
 }
 
 }  // namespace kvkeep

@@ -25,6 +25,9 @@ inline constexpr uint64_t kFolderCacheBytes = uint64_t{4} << 30;
 // - Records are limited only by the file system.
 Result<std::unique_ptr<Store>> open_folder_store(const std::filesystem::path& folder);
 
+// As TieredStore::clear(). It is a write, as above.
+Result<size_t> clear_folder_store(const std::filesystem::path& folder, bool pinned_too);
+
 // Whether a TieredStore, in any process, has the folder open. Creates nothing.
 bool is_served(const std::filesystem::path& folder);
 

@@ -170,6 +170,20 @@ def test_stats_come_from_the_server_or_else_from_the_folder(sidecar, kvkeep_comm
     one_line_error(kvkeep_command("stats", "--server", sidecar.address), "cannot connect")
 
 
+def test_clear_works_through_the_server_or_else_on_the_folder(sidecar, kvkeep_command):
+    def clear(*flags):
+        return json.loads(
+            kvkeep_command("clear", "--store", sidecar.store, "--json", *flags).stdout
+        )
+
+    client = sidecar.client()
+    chain = Chain("cleared", 4).put_in(client)
+    assert (clear(), chain.count_in(client)) == ({"blocks": 4}, 0)
+    client.pin(chain.put_in(client).keys[:1])
+    sidecar.stop()
+    assert [clear(), clear("--pinned"), clear()] == [{"blocks": count} for count in (3, 1, 0)]
+
+
 def test_bench_store_reports_each_speed_and_leaves_nothing(kvkeep_command, tmp_path):
     bench = ["bench", "store", "--store", tmp_path, "--json", "--block-bytes"]
     speeds = json.loads(kvkeep_command(*bench, "70000", "--total", "4MB", "--rounds", "1").stdout)

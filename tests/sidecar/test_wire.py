@@ -64,7 +64,7 @@ BAD_REQUESTS = [
     ("Pin", lambda _: pb.PinRequest(keys=b"short"), INVALID),
     ("Lease", lambda s: pb.LeaseRequest(session=s), INVALID),
     ("Lease", lambda s: pb.LeaseRequest(session=s ^ 1, keys=KEY), "ABORTED"),
-    ("Release", lambda _: pb.ReleaseRequest(lease=1), "ABORTED"),
+    ("Release", lambda session: pb.ReleaseRequest(session=session ^ 1), "ABORTED"),
     ("PutStaged", lambda _: staged(0), "ABORTED"),
     ("PutStaged", lambda s: staged(s, offsets=[]), INVALID),
     ("PutStaged", lambda s: staged(s, offsets=[128 * MIB - 3]), INVALID),
