@@ -151,8 +151,8 @@ class Facade final : public TieredStore {
   }
 
   Status flush() override {
-    if (tiers_.to_disk) tiers_.to_disk->drain();
-    if (tiers_.to_remote) tiers_.to_remote->drain();
+    if (tiers_.to_disk) KV_TRY(tiers_.to_disk->drain());
+    if (tiers_.to_remote) KV_TRY(tiers_.to_remote->drain());
     return tiers_.disk->flush();
   }
 
@@ -248,6 +248,10 @@ class Facade final : public TieredStore {
 
   int pool_descriptor() const override { return tiers_.pool.descriptor.number(); }
   std::span<const std::byte> pool() const override { return tiers_.memory(); }
+
+  std::shared_ptr<const std::atomic<uint64_t>> write_progress() const override {
+    return tiers_.written_batches;
+  }
 
   void drop_memory_tiers() override {
     const auto on_disk = [&](const Key& key) { return disk().contains(key); };

@@ -1,6 +1,7 @@
 // The server's store: HBM over DRAM over disk, with a remote tier beside them.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <filesystem>
 #include <memory>
@@ -10,6 +11,7 @@
 
 #include "kernels/device_memory.h"
 #include "kvstore/checked_copy.h"
+#include "kvstore/disk/write_watch.h"
 #include "kvstore/engine_memory.h"
 #include "kvstore/remote_tier.h"
 #include "kvstore/store.h"
@@ -35,7 +37,7 @@ struct TierOptions {
   std::chrono::milliseconds lease_time{5000};
   std::chrono::milliseconds hold_time{30'000};
   // A call that has waited this long behind writes that make no progress gives up, with kIo.
-  std::chrono::milliseconds write_deadline{30'000};
+  std::chrono::milliseconds write_deadline = kWriteDeadline;
 };
 
 struct LeasedBlock {
@@ -108,6 +110,9 @@ class TieredStore : public Store {
   // As put(), reading each byte once.
   virtual std::vector<Status> put_staged(std::span<const StagedPut> blocks, Backlog backlog,
                                          RunCut cut = {}) = 0;
+
+  // Grows as the backlog is written out. It outlives the store, whose last writes it can follow.
+  virtual std::shared_ptr<const std::atomic<uint64_t>> write_progress() const = 0;
 
   // Empties HBM and DRAM of all that is on disk and not in use, so that the next gets are cold.
   virtual void drop_memory_tiers() = 0;

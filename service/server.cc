@@ -10,6 +10,7 @@
 #include "service/metrics.h"
 #include "service/questions.h"
 #include "service/rpc_server.h"
+#include "service/stop_watchdog.h"
 
 namespace kvkeep {
 namespace {
@@ -147,7 +148,12 @@ Result<std::unique_ptr<Server>> Server::start(ServerOptions options) {
 }
 
 Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
-Server::~Server() = default;
+
+Server::~Server() {
+  const std::jthread watchdog =
+      exit_if_stuck(parts_->store->write_progress(), parts_->options.tiers.write_deadline);
+  parts_.reset();
+}
 
 const ServerOptions& Server::options() const { return parts_->options; }
 

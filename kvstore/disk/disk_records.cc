@@ -35,7 +35,7 @@ DiskTier::Draft DiskTier::begin_record(std::string_view name) const {
 }
 
 Status DiskTier::add(Draft& draft, std::span<const NewBlock> blocks, BlockIo& io) {
-  const std::lock_guard turn(turn_);
+  KV_ASSIGN(const auto turn, turn_.take());
   std::vector<Tier::Held> shared;  // So that the new blocks don't evict them.
   for (const NewBlock& block : blocks) {
     const uint64_t bytes = total_bytes(block.memory.extents);
@@ -83,7 +83,7 @@ Status DiskTier::repair(const Tier::Held& stored, const NewBlock& block, BlockIo
 }
 
 Status DiskTier::commit(Draft& draft) {
-  const std::lock_guard turn(turn_);
+  KV_ASSIGN(const auto turn, turn_.take());
   KV_TRY(sync_bytes());
   // The kernel reports a lost write once, to whoever syncs first.
   if (failed_syncs_ != draft.failed_syncs_before) {
@@ -102,7 +102,7 @@ void DiskTier::abandon(Draft& draft) {
 }
 
 Status DiskTier::remove_record(std::string_view name) {
-  const std::lock_guard turn(turn_);
+  KV_ASSIGN(const auto turn, turn_.take());
   if (!records_.contains(name)) return no_such_record(name);
   return replace_record(std::string(name), nullptr);
 }

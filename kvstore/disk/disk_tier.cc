@@ -20,17 +20,21 @@ uint64_t end_of(std::span<const Extent> extents) {
 
 }  // namespace
 
-DiskTier::DiskTier(std::shared_ptr<Volume> volume, uint64_t limit_bytes, Forget forget)
+DiskTier::DiskTier(std::shared_ptr<Volume> volume, uint64_t limit_bytes, Forget forget,
+                   std::chrono::milliseconds write_deadline)
     : volume_(std::move(volume)),
       forget_(std::move(forget)),
       blocks_({.limit_bytes = round_down_to_page(limit_bytes),
                .last = true,
                .on_eviction = [this](const Key& key) { stale_.push_back(key); }},
-              round_down_to_page(volume_->size())) {}
+              round_down_to_page(volume_->size())),
+      turn_(write_deadline) {}
 
 Result<std::unique_ptr<DiskTier>> DiskTier::open(std::shared_ptr<Volume> volume,
-                                                 uint64_t limit_bytes, Forget forget) {
-  std::unique_ptr<DiskTier> disk(new DiskTier(std::move(volume), limit_bytes, std::move(forget)));
+                                                 uint64_t limit_bytes, Forget forget,
+                                                 std::chrono::milliseconds write_deadline) {
+  std::unique_ptr<DiskTier> disk(
+      new DiskTier(std::move(volume), limit_bytes, std::move(forget), write_deadline));
   KV_TRY(disk->load());
   return disk;
 }
@@ -111,7 +115,8 @@ void DiskTier::drop_unreadable(const Tier::Held& block, const Error& error) {
 }
 
 std::vector<Status> DiskTier::write(std::span<const NewBlock> blocks, BlockIo& io) {
-  const std::lock_guard turn(turn_);
+  const auto turn = turn_.take();
+  if (!turn.ok()) return {blocks.size(), turn.error()};
   // While the index fails, no more is written that it would have to catch up on.
   if (const Status caught_up = stale_.empty() ? Status() : write_index({}, false);
       !caught_up.ok()) {
@@ -183,7 +188,7 @@ Status DiskTier::grow_for(std::span<const NewBlock> blocks) {
 }
 
 Status DiskTier::flush() {
-  const std::lock_guard turn(turn_);
+  KV_ASSIGN(const auto turn, turn_.take());
   KV_TRY(sync_bytes());
   return write_index({}, true);
 }
@@ -217,7 +222,7 @@ Status DiskTier::write_index(std::span<const IndexChange> changes, bool sync) {
 }
 
 Result<std::vector<bool>> DiskTier::remove(std::span<const Key> keys) {
-  const std::lock_guard turn(turn_);
+  KV_ASSIGN(const auto turn, turn_.take());
   std::vector<bool> found;
   std::vector<Tier::Held> doomed;
   std::vector<IndexChange> changes;
@@ -237,7 +242,8 @@ Result<std::vector<bool>> DiskTier::remove(std::span<const Key> keys) {
 }
 
 std::vector<Status> DiskTier::set_pinned(std::span<const Key> keys, bool pinned) {
-  const std::lock_guard turn(turn_);
+  const auto turn = turn_.take();
+  if (!turn.ok()) return {keys.size(), turn.error()};
   std::vector<Status> results;
   std::vector<Tier::Held> blocks;
   std::vector<IndexChange> changes;

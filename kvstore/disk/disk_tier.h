@@ -9,6 +9,7 @@
 
 #include "kvstore/disk/block_io.h"
 #include "kvstore/disk/volume.h"
+#include "kvstore/disk/write_watch.h"
 #include "kvstore/store.h"
 #include "kvstore/tier/tier.h"
 
@@ -31,14 +32,15 @@ inline MemoryPlace place_in(std::span<std::byte> pool, const Tier::Held& block) 
 // checksum. For pins and records the bytes are synced, then the index, and only then is old space
 // reused. Free space is what the index doesn't name, so a killed writer leaks none.
 //
-// Thread-safe. Changes take turns, and no reader waits for one.
+// Thread-safe. Changes take turns, and fail with kIo behind one that is stuck. No reader waits.
 class DiskTier {
  public:
   // Told of a key whose copies in faster tiers must go.
   using Forget = std::function<void(const Key&)>;
 
-  static Result<std::unique_ptr<DiskTier>> open(std::shared_ptr<Volume> volume,
-                                                uint64_t limit_bytes, Forget forget);
+  static Result<std::unique_ptr<DiskTier>> open(
+      std::shared_ptr<Volume> volume, uint64_t limit_bytes, Forget forget,
+      std::chrono::milliseconds write_deadline = kWriteDeadline);
   ~DiskTier();
 
   Volume& volume() { return *volume_; }
@@ -81,7 +83,8 @@ class DiskTier {
     bool pinned = false;
   };
 
-  DiskTier(std::shared_ptr<Volume> volume, uint64_t limit_bytes, Forget forget);
+  DiskTier(std::shared_ptr<Volume> volume, uint64_t limit_bytes, Forget forget,
+           std::chrono::milliseconds write_deadline);
 
   // These need the turn, or run before anybody else can.
   Status load();
@@ -106,7 +109,7 @@ class DiskTier {
   std::atomic<bool> reading_ = false;
   std::atomic<uint64_t> failed_syncs_ = 0;
 
-  std::mutex turn_;
+  WriteTurn turn_;
   std::vector<Key> stale_;  // Their block entries are rewritten with the next change.
   bool may_trim_ = false;   // No block lies beyond the space's end.
 

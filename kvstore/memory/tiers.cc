@@ -33,25 +33,28 @@ Result<std::unique_ptr<Tiers>> Tiers::open(std::shared_ptr<Volume> volume, TierO
   KV_ASSIGN(DramPool pool, DramPool::create(round_down_to_page(options.dram_bytes)));
   auto made = std::make_unique<Tiers>(std::move(volume), std::move(options), std::move(pool));
   Tiers& tiers = *made;
+  const std::chrono::milliseconds deadline = tiers.options.write_deadline;
   if (tiers.options.device) {
     KV_ASSIGN(tiers.hbm,
               DevicePool::create(tiers.options.device, round_down_to_page(tiers.options.hbm_bytes),
                                  tiers.memory()));
   }
-  KV_ASSIGN(tiers.disk, DiskTier::open(tiers.volume, tiers.options.disk_bytes,
-                                       [&tiers](const Key& key) { tiers.forget(key); }));
+  KV_ASSIGN(tiers.disk, DiskTier::open(
+                            tiers.volume, tiers.options.disk_bytes,
+                            [&tiers](const Key& key) { tiers.forget(key); }, deadline));
   tiers.reader.emplace(*tiers.disk, tiers.memory(),
                        [&tiers](const Error& error) { tiers.count_failure(error); });
   if (tiers.options.disk_bytes >= kPageBytes) {
     const auto io = std::make_shared<BlockIo>(tiers.volume->make_queue(tiers.memory()),
                                               BlockIo::Padding::kToPage);
-    tiers.to_disk.emplace(tiers.dram, 2 * tiers.share_bytes(), [&tiers, io](auto items) {
+    tiers.to_disk.emplace(tiers.dram, 2 * tiers.share_bytes(), deadline, [&tiers, io](auto items) {
       return items.size() - std::ranges::count_if(tiers.write_to_disk(items, *io), &Status::ok);
     });
   }
   if (tiers.options.remote) {
-    tiers.to_remote.emplace(tiers.dram, 0, [&tiers](auto items) {
+    tiers.to_remote.emplace(tiers.dram, 0, deadline, [&tiers](auto items) {
       write_to_remote(*tiers.options.remote, tiers.memory(), items);
+      ++*tiers.written_batches;
       return size_t{0};
     });
   }
@@ -94,11 +97,11 @@ Result<Tier::Held> Tiers::admit(const Key& key, uint64_t bytes, const Origin& or
   KV_TRY(check_block_size(bytes));
   if (disk->blocks().contains(key)) return Tier::Held();
   const bool wait = backlog == Backlog::kWait;
-  if (wait && to_disk) to_disk->wait_for_room(bytes);
+  if (wait && to_disk) KV_TRY(to_disk->wait_for_room(bytes));
   Result<Tier::Held> held = dram.reserve(key, bytes, origin);
   if (!held.ok()) {
     unblock();
-    if (wait && to_disk) to_disk->drain();
+    if (wait && to_disk) KV_TRY(to_disk->drain());
     held = reserve(dram, key, bytes, origin, wait);
   }
   if (!held.ok() || held->must_fill()) return held;
@@ -120,6 +123,7 @@ std::vector<Status> Tiers::write_to_disk(std::span<const WriteBehind::Item> item
     blocks.push_back({block.key(), block.checksum(), origin, place_in(memory(), block), &block});
   }
   std::vector<Status> results = disk->write(blocks, io);
+  if (std::ranges::any_of(results, &Status::ok)) ++*written_batches;
   for (const Status& result : results) {
     if (!result.ok()) count_failure(result.error());
   }

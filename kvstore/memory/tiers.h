@@ -49,6 +49,8 @@ struct Tiers {
     std::atomic<uint64_t> hbm_hits, dram_hits, disk_hits, remote_hits, misses;
     std::atomic<uint64_t> lookup_blocks, lookup_hits, puts, damaged_blocks, io_errors;
   } counts;
+  const std::shared_ptr<std::atomic<uint64_t>> written_batches =
+      std::make_shared<std::atomic<uint64_t>>();
 
   const std::shared_ptr<Volume> volume;
   const TierOptions options;

@@ -11,10 +11,12 @@ constexpr size_t kMaxEntries = size_t{1} << 18;
 
 }  // namespace
 
-WriteBehind::WriteBehind(Tier& dram, uint64_t max_held_bytes, Sink sink)
+WriteBehind::WriteBehind(Tier& dram, uint64_t max_held_bytes, std::chrono::milliseconds deadline,
+                         Sink sink)
     : dram_(dram),
       max_held_bytes_(std::min(max_held_bytes, kMaxEntries * kPageBytes)),
       sink_(std::move(sink)),
+      written_(deadline),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 void WriteBehind::add(const Tier::Held& block, const Origin& origin, Backlog backlog) {
@@ -31,17 +33,17 @@ void WriteBehind::add(const Tier::Held& block, const Origin& origin, Backlog bac
   added_.notify_one();
 }
 
-void WriteBehind::wait_for_room(uint64_t bytes) {
+Status WriteBehind::wait_for_room(uint64_t bytes) {
   std::unique_lock lock(mutex_);
   // Others' puts that don't wait may keep the backlog long for ever.
-  written_.wait(lock, [&, ahead = added_blocks_] {
+  return written_.wait(lock, [&, ahead = added_blocks_] {
     return finished_blocks_ >= ahead || backlog_bytes_ + bytes <= max_held_bytes_;
   });
 }
 
-void WriteBehind::drain() {
+Status WriteBehind::drain() {
   std::unique_lock lock(mutex_);
-  written_.wait(lock, [&, ahead = added_blocks_] { return finished_blocks_ >= ahead; });
+  return written_.wait(lock, [&, ahead = added_blocks_] { return finished_blocks_ >= ahead; });
 }
 
 uint64_t WriteBehind::backlog_bytes() const {
@@ -70,7 +72,7 @@ void WriteBehind::run(const std::stop_token& stop) {
     dropped_blocks_ += dropped;
     finished_blocks_ += batch.size();
     backlog_bytes_ -= bytes;
-    written_.notify_all();
+    written_.advance();
   }
 }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "kvstore/disk/write_watch.h"
 #include "kvstore/tier/tier.h"
 
 namespace kvkeep {
@@ -21,14 +22,15 @@ class WriteBehind {
   // Answers how many of the blocks it could not write.
   using Sink = std::function<size_t(std::span<const Item>)>;
 
-  WriteBehind(Tier& dram, uint64_t max_held_bytes, Sink sink);
+  WriteBehind(Tier& dram, uint64_t max_held_bytes, std::chrono::milliseconds deadline, Sink sink);
 
   // `block` is published. With Backlog::kWait it is held in any case, so call wait_for_room()
   // first.
   void add(const Tier::Held& block, const Origin& origin, Backlog backlog);
-  void wait_for_room(uint64_t bytes);
+  // These fail as WriteWatch::wait() does.
+  Status wait_for_room(uint64_t bytes);
   // Waits for all that was added before.
-  void drain();
+  Status drain();
 
   uint64_t backlog_bytes() const;
   uint64_t dropped_blocks() const;
@@ -48,7 +50,7 @@ class WriteBehind {
   const Sink sink_;
   mutable std::mutex mutex_;
   std::condition_variable_any added_;
-  std::condition_variable written_;
+  WriteWatch written_;
   std::deque<Entry> entries_;
   uint64_t backlog_bytes_ = 0;
   uint64_t added_blocks_ = 0, finished_blocks_ = 0, dropped_blocks_ = 0;
