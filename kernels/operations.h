@@ -117,15 +117,14 @@ struct Attention {
 struct BasisEncoder {
   const float* keys = nullptr;    // stored key = key * this: the query matrix's inverse, transposed
   const float* values = nullptr;  // stored value = value * this: the output matrix's inverse
-  // Or null. How the quantizer passes one channel's rounding error on to the others.
+  // Or null. How the quantizer passes one key channel's rounding error on to the others.
   const float* key_feedback = nullptr;
-  const float* value_feedback = nullptr;
 };
 
 // Fills `target` with target.entries entries of the exact segment `source`, from `first_entry` on.
 // An exact target gets a copy; a tiled one is rotated or encoded, balanced and quantized. Both are
-// biased or neither is, and the target has no key offsets. Every byte of the target's used tiles is
-// written. The two don't overlap.
+// biased or neither is, and the target has no centre weights. Every byte of the target's used tiles
+// is written. The two don't overlap.
 struct Repack {
   SegmentView source;
   int first_entry = 0;

@@ -1,14 +1,14 @@
 // The bytes of a segment: the same on every device and on disk. CUDA includes this header.
 //
 // A segment is a run of tiles. Each has 128 slots but the last, which has the remaining multiple
-// of 16. A tile is a key plane, a value plane and, if the format has them, a bf16 key offset for
+// of 16. A tile is a key plane, a value plane and, if the format has them, a bf16 centre weight for
 // each slot and an fp16 logit bias for each slot.
 //
 // A plane is the matrix of a vector-matrix product: attention sums over its rows and gets a number
 // for each column. So keys are [channel][slot], and values are [slot][channel]. It holds
 //
 //     uint32 words[rows * bits / 32][columns]    32 / bits consecutive rows of one column
-//     fp16   step[rows], centre[rows]            tiled planes only
+//     fp16   step[rows], centre[rows]            tiled planes only; but see KeyCentres
 //     bf16   scale[columns]                      tiled planes only
 //
 // In an exact plane (16 bits) an element is its code, read as bf16. In a tiled plane (2, 3, 4 or 8
@@ -124,15 +124,25 @@ struct PlaneLayout {
   }
 };
 
+// What multiplies the centres of a tiled key plane:
+//
+//     element = (code - (2^bits - 1) / 2) * step[row] * scale[column] + centre[row] *
+//     weight[column]
+enum class KeyCentres : int8_t {
+  kScaled,  // The column's scale, as in a value plane.
+  // With these two the centres are bf16, in the keys' own units, and kMaxBalanced bounds only
+  // step * (2^bits - 1) / 2.
+  kShared,   // 1
+  kPerSlot,  // The slot's centre weight, as keys that were quantized a token at a time need.
+};
+
 // Both widths are 16, or each is 2, 3, 4 or 8.
 struct SegmentFormat {
   int16_t head_size = 0;
   int8_t key_bits = kExactBits;
   int8_t value_bits = kExactBits;
   bool biased = false;
-  // Each slot has a number that is added to all stored channels of its key, as keys that were
-  // quantized a token at a time need. Only in tiled segments.
-  bool key_offsets = false;
+  KeyCentres key_centres = KeyCentres::kScaled;  // Always this in an exact segment.
 
   KV_HOST_DEVICE constexpr bool exact() const { return key_bits == kExactBits; }
   bool operator==(const SegmentFormat&) const = default;
@@ -151,11 +161,11 @@ struct TileLayout {
 
   // In bytes from the tile's start, where the keys are.
   KV_HOST_DEVICE constexpr int values_offset() const { return keys().bytes(); }
-  KV_HOST_DEVICE constexpr int key_offsets_offset() const {
+  KV_HOST_DEVICE constexpr int centre_weights_offset() const {
     return values_offset() + values().bytes();
   }
   KV_HOST_DEVICE constexpr int biases_offset() const {
-    return key_offsets_offset() + (format.key_offsets ? 2 * slots : 0);
+    return centre_weights_offset() + (format.key_centres == KeyCentres::kPerSlot ? 2 * slots : 0);
   }
   KV_HOST_DEVICE constexpr int bytes() const {
     return biases_offset() + (format.biased ? 2 * slots : 0);

@@ -13,6 +13,8 @@ namespace kvkeep::cpu::KV_TARGET {
 struct PlaneProduct {
   const std::byte* plane = nullptr;
   PlaneLayout layout{};
+  KeyCentres centres = KeyCentres::kScaled;
+  const std::byte* centre_weights = nullptr;  // With kPerSlot.
   // The part of the plane to use. Multiples of 16.
   int rows = 0;
   int columns = 0;

@@ -55,7 +55,7 @@ bool may_round(const QueryBlock& block) {
 
 bool same_queries(const SegmentView& a, const SegmentView& b) {
   return a.format.exact() == b.format.exact() && a.basis == b.basis &&
-         a.position_offset == b.position_offset && a.format.key_offsets == b.format.key_offsets;
+         a.position_offset == b.position_offset;
 }
 
 // With kBf16, queries and weights are rounded to bf16, in the first half of their rows.
@@ -71,7 +71,7 @@ class BlockAttention {
         ahead_(ceil_div(block.queries, kMaxStripHeight)) {
     product_scratch_ =
         scratch.floats(product_scratch_floats(size_) + (2 * kQueriesAtOnce + 1) * kTileSlots +
-                       (kQueriesAtOnce + 1) * size_ + block.queries * (2 * size_ + 2 * kLanes));
+                       (kQueriesAtOnce + 1) * size_ + block.queries * (2 * size_ + kLanes));
     logits_ = product_scratch_ + product_scratch_floats(size_);
     weights_ = logits_ + kQueriesAtOnce * kTileSlots;
     biases_ = weights_ + kQueriesAtOnce * kTileSlots;
@@ -80,7 +80,6 @@ class BlockAttention {
     queries_ = turned_ + kQueriesAtOnce * size_;
     stored_outputs_ = queries_ + block.queries * size_;
     totals_ = stored_outputs_ + block.queries * size_;
-    query_sums_ = totals_ + block.queries * kLanes;
     std::fill_n(state.outputs, block.queries * size_, 0.0F);
     std::fill_n(state.references, block.queries, kNoReference);
     std::fill_n(totals_, block.queries * kLanes, 0.0F);
@@ -189,19 +188,6 @@ class BlockAttention {
       std::fill_n(loaded, count * size_, 0.0F);
       add_product(turned_, count, segment.basis, loaded);
     }
-    for (int query = 0; segment.format.key_offsets && query < block_.queries; ++query) {
-      F32 sum = splat(0);
-      for (int i = 0; i < size_; i += kLanes) sum += load(queries_ + query * size_ + i);
-      store(splat(sum_of_lanes(sum)), query_sums_ + query * kLanes);
-    }
-  }
-
-  void add_key_offsets(const std::byte* offsets, int query, int slots, float* logits) const {
-    const F32 sum = load(query_sums_ + query * kLanes);
-    for (int slot = 0; slot < slots; slot += kLanes) {
-      const F32 offset = load_widened(reinterpret_cast<const hwy::bfloat16_t*>(offsets) + slot);
-      store(hn::MulAdd(offset, sum, load(logits + slot)), logits + slot);
-    }
   }
 
   void attend_tile(const SegmentView& segment, int tile) {
@@ -227,6 +213,8 @@ class BlockAttention {
       if (slots == 0) continue;
       multiply({.plane = data,
                 .layout = layout.keys(),
+                .centres = segment.format.key_centres,
+                .centre_weights = data + layout.centre_weights_offset(),
                 .rows = size_,
                 .columns = slots,
                 .ahead = &ahead_,
@@ -238,10 +226,6 @@ class BlockAttention {
                 .outputs = logits_,
                 .output_stride = kTileSlots,
                 .scratch = product_scratch_});
-      for (int i = 0; i < count && segment.format.key_offsets; ++i) {
-        add_key_offsets(data + layout.key_offsets_offset(), first + i, slots,
-                        logits_ + i * kTileSlots);
-      }
       for (int i = 0; i < count && !whole; ++i)
         mask(visible(first + i), slots, logits_ + i * kTileSlots);
       for (int i = 0; i < count; ++i)
@@ -327,7 +311,6 @@ class BlockAttention {
   float* turned_;          // [kQueriesAtOnce][size_]: queries on their way into a basis
   float* queries_;         // [block_.queries][size_]
   float* stored_outputs_;  // [block_.queries][size_]
-  float* query_sums_;      // [block_.queries][kLanes], all lanes alike
   float* totals_;          // [block_.queries][kLanes]
 };
 

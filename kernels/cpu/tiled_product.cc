@@ -5,7 +5,8 @@
 //     offset = sum of x * centre - middle code * unit * sum of factor
 //
 // The middle code meets the rounded vector and not the true one, so that a weight that rounds to
-// zero loses only its element's distance from the centre.
+// zero loses only its element's distance from the centre. Centres that no scale multiplies leave
+// the offset, and their sum is added last.
 #include <algorithm>
 
 #include "kernels/cpu/codes.h"
@@ -70,10 +71,13 @@ class TiledStrip {
     return reinterpret_cast<const Half*>(product_.plane + offset);
   }
 
+  HWY_INLINE bool scaled_centres() const { return product_.centres == KeyCentres::kScaled; }
+
   // Leaves x * step in the scratch, as [row / kLanes][kHeight][kLanes].
   HWY_INLINE void fold(F32 (&offsets)[kHeight], ReadAhead& ahead) {
     const auto* steps = metadata<hwy::float16_t>(layout_.steps_offset());
-    const auto* centres = metadata<hwy::float16_t>(layout_.centres_offset());
+    const int centres = layout_.centres_offset();
+    const bool scaled = scaled_centres();
     const size_t stride = product_.vector_stride;
     const float* vectors = product_.vectors + first_ * stride;
     const int rows = product_.rows;
@@ -92,7 +96,8 @@ class TiledStrip {
     for (int row = 0; row < rows; row += kLanes) {
       ahead.tick<kLanes / 4>();
       const F32 step = load_widened(steps + row);
-      const F32 centre = load_widened(centres + row);
+      const F32 centre = scaled ? load_widened(metadata<hwy::float16_t>(centres) + row)
+                                : load_widened(metadata<hwy::bfloat16_t>(centres) + row);
       KV_UNROLL for (int i = 0; i < kHeight; ++i, folded += kLanes) {
         const F32 x = load(vectors + i * stride + row);
         store(x * step, folded);
@@ -128,8 +133,9 @@ class TiledStrip {
     }
     KV_UNROLL for (int i = 0; i < kHeight; ++i) {
       const F32 sum = hn::ConvertTo(kF32, Code::add_sum(hn::Zero(kI32), sums[i]));
-      offsets_[i] =
-          sum_of_lanes(hn::NegMulAdd(sum, splat(layout_.middle_code() * units_[i]), offsets[i]));
+      const F32 middles = sum * splat(-layout_.middle_code() * units_[i]);
+      offsets_[i] = sum_of_lanes(scaled_centres() ? middles + offsets[i] : middles);
+      centre_sums_[i] = scaled_centres() ? 0 : sum_of_lanes(offsets[i]);
     }
   }
 
@@ -174,6 +180,13 @@ class TiledStrip {
     const auto* stored_scales = metadata<hwy::bfloat16_t>(layout_.scales_offset()) + column;
     F32 scales[kWidth];
     KV_UNROLL for (int j = 0; j < kWidth; ++j) scales[j] = load_widened(stored_scales + j * kLanes);
+    const auto* stored_weights = reinterpret_cast<const hwy::bfloat16_t*>(product_.centre_weights);
+    F32 weights[kWidth];
+    KV_UNROLL for (int j = 0; j < kWidth; ++j) {
+      weights[j] = product_.centres == KeyCentres::kPerSlot
+                       ? load_widened(stored_weights + column + j * kLanes)
+                       : splat(1);
+    }
     const size_t base_stride = product_.base_stride;
     const size_t output_stride = product_.output_stride;
     const float* base = product_.bases + first_ * base_stride + column;
@@ -182,7 +195,8 @@ class TiledStrip {
       KV_UNROLL for (int j = 0; j < kWidth; ++j) {
         const F32 sum =
             hn::MulAdd(hn::ConvertTo(kF32, totals[i][j]), splat(units_[i]), splat(offsets_[i]));
-        store(hn::MulAdd(sum, scales[j], load(base + j * kLanes)), output + j * kLanes);
+        const F32 rest = hn::MulAdd(splat(centre_sums_[i]), weights[j], load(base + j * kLanes));
+        store(hn::MulAdd(sum, scales[j], rest), output + j * kLanes);
       }
     }
   }
@@ -194,6 +208,7 @@ class TiledStrip {
   std::byte* factors_;  // [kHeight][factor_stride()]
   float units_[kHeight];
   float offsets_[kHeight];
+  float centre_sums_[kHeight];
 };
 
 template <int kBits>

@@ -46,11 +46,12 @@ double scale_of(const std::byte* plane, PlaneLayout layout, int column) {
   return from_bf16(load<uint16_t>(plane + layout.scales_offset(), column));
 }
 
-Rows read_plane(const std::byte* plane, PlaneLayout layout) {
+// Here and below, a plane that is not `centred` has centres of zero.
+Rows read_plane(const std::byte* plane, PlaneLayout layout, bool centred = true) {
   Rows rows(layout.rows, Vector(layout.columns));
   for (int row = 0; row < layout.rows; ++row) {
     const double step = layout.exact() ? 0 : step_of(plane, layout, row);
-    const double centre = layout.exact() ? 0 : centre_of(plane, layout, row);
+    const double centre = layout.exact() || !centred ? 0 : centre_of(plane, layout, row);
     for (int column = 0; column < layout.columns; ++column) {
       const int code = layout.code(reinterpret_cast<const uint32_t*>(plane), row, column);
       rows[row][column] = layout.exact() ? from_bf16(code)
@@ -62,7 +63,7 @@ Rows read_plane(const std::byte* plane, PlaneLayout layout) {
 }
 
 // Stores the column scales and the rows' ranges, and leaves `rows` holding the codes.
-void quantize(Rows& rows, std::byte* plane, PlaneLayout layout) {
+void quantize(Rows& rows, std::byte* plane, PlaneLayout layout, bool centred) {
   const Rows columns = transpose(rows);
   Vector scales(layout.columns);
   for (int column = 0; column < layout.columns; ++column) {
@@ -73,7 +74,11 @@ void quantize(Rows& rows, std::byte* plane, PlaneLayout layout) {
   const double top = 2 * layout.middle_code();
   for (int row = 0; row < layout.rows; ++row) {
     std::ranges::transform(rows[row], scales, rows[row].begin(), std::divides());
-    const auto [low, high] = std::ranges::minmax(rows[row]);
+    auto [low, high] = std::ranges::minmax(rows[row]);
+    if (!centred) {
+      high = std::max(high, -low);
+      low = -high;
+    }
     store(plane + layout.steps_offset(), row, to_fp16((high - low) / top));
     store(plane + layout.centres_offset(), row, to_fp16((high + low) / 2));
     const double step = std::max(step_of(plane, layout, row), 1e-30);
@@ -84,8 +89,8 @@ void quantize(Rows& rows, std::byte* plane, PlaneLayout layout) {
   }
 }
 
-void write_plane(Rows rows, std::byte* plane, PlaneLayout layout) {
-  if (!layout.exact()) quantize(rows, plane, layout);
+void write_plane(Rows rows, std::byte* plane, PlaneLayout layout, bool centred = true) {
+  if (!layout.exact()) quantize(rows, plane, layout, centred);
   for (int row = 0; row < layout.rows; ++row) {
     for (int column = 0; column < layout.columns; ++column) {
       const double element = rows[row][column];
@@ -125,11 +130,44 @@ Rows invert(Rows matrix) {
   return matrix;
 }
 
-// Stores the key's offset, and takes it off the key.
-void take_offset(Vector& key, std::byte* offsets, int slot) {
-  const uint16_t offset = to_bf16(std::reduce(key.begin(), key.end()) / key.size());
-  store(offsets, slot, offset);
-  for (double& element : key) element -= from_bf16(offset);
+// Stores the centre weights of a tile whose keys have them, and takes the centres' part off the
+// keys. Returns the centres, which belong where quantize() writes its own.
+std::vector<uint16_t> take_centres(Rows& keys, std::byte* tile, TileLayout layout) {
+  const bool per_slot = layout.format.key_centres == KeyCentres::kPerSlot;
+  std::vector<uint16_t> centres;
+  Vector rounded;
+  for (const double centre : mean(keys))
+    rounded.push_back(from_bf16(centres.emplace_back(to_bf16(centre))));
+  for (int slot = 0; slot < layout.slots; ++slot) {
+    const double share = dot(keys[slot], rounded) / std::max(dot(rounded, rounded), 1e-300);
+    const uint16_t weight = to_bf16(per_slot ? share : 1);
+    if (per_slot) store(tile + layout.centre_weights_offset(), slot, weight);
+    for (size_t i = 0; i < rounded.size(); ++i) keys[slot][i] -= from_bf16(weight) * rounded[i];
+  }
+  return centres;
+}
+
+void write_keys(Rows keys, std::byte* tile, TileLayout layout) {
+  if (layout.format.key_centres == KeyCentres::kScaled)
+    return write_plane(transpose(keys), tile, layout.keys());
+  const std::vector<uint16_t> centres = take_centres(keys, tile, layout);
+  write_plane(transpose(keys), tile, layout.keys(), false);
+  std::memcpy(tile + layout.keys().centres_offset(), centres.data(), 2 * centres.size());
+}
+
+Rows read_keys(const std::byte* tile, TileLayout layout) {
+  const KeyCentres form = layout.format.key_centres;
+  Rows keys = transpose(read_plane(tile, layout.keys(), form == KeyCentres::kScaled));
+  for (int slot = 0; form != KeyCentres::kScaled && slot < layout.slots; ++slot) {
+    const double weight =
+        form == KeyCentres::kShared
+            ? 1
+            : from_bf16(load<uint16_t>(tile + layout.centre_weights_offset(), slot));
+    for (int i = 0; i < layout.format.head_size; ++i) {
+      keys[slot][i] += weight * from_bf16(load<uint16_t>(tile + layout.keys().centres_offset(), i));
+    }
+  }
+  return keys;
 }
 
 SegmentView read_only_view(const Segment& segment) {
@@ -189,11 +227,10 @@ Segment encode(const Entries& entries, SegmentFormat format, int slots,
     for (int slot = 0; slot < layout.slots; ++slot) {
       const int entry = (tile * kTileSlots + slot) % count;
       keys.push_back(change_channels(entries.keys[entry], segment, &Basis::key_encoder));
-      if (format.key_offsets) take_offset(keys.back(), data + layout.key_offsets_offset(), slot);
       values.push_back(change_channels(entries.values[entry], segment, &Basis::value_encoder));
       if (format.biased) store(data + layout.biases_offset(), slot, to_fp16(entries.biases[entry]));
     }
-    write_plane(transpose(keys), data, layout.keys());
+    write_keys(keys, data, layout);
     write_plane(values, data + layout.values_offset(), layout.values());
   }
   return segment;
@@ -205,13 +242,9 @@ Entries decode(const Segment& segment, int count) {
   for (int tile = 0; tile * kTileSlots < count; ++tile) {
     const TileLayout layout = view.tile_layout(tile);
     const std::byte* data = view.tile_data(tile);
-    Rows keys = transpose(read_plane(data, layout.keys()));
+    const Rows keys = read_keys(data, layout);
     const Rows values = read_plane(data + layout.values_offset(), layout.values());
     for (int slot = 0; slot < std::min(kTileSlots, count - tile * kTileSlots); ++slot) {
-      if (segment.format.key_offsets) {
-        const double offset = from_bf16(load<uint16_t>(data + layout.key_offsets_offset(), slot));
-        for (double& element : keys[slot]) element += offset;
-      }
       entries.keys.push_back(change_channels(keys[slot], segment, &Basis::key_decoder));
       entries.values.push_back(change_channels(values[slot], segment, &Basis::value_decoder));
       if (!segment.format.biased) continue;
@@ -224,16 +257,16 @@ Entries decode(const Segment& segment, int count) {
 double largest_balanced(const Segment& segment) {
   const SegmentView view = read_only_view(segment);
   double largest = 0;
-  const auto scan = [&](const std::byte* plane, PlaneLayout layout) {
+  const auto scan = [&](const std::byte* plane, PlaneLayout layout, bool centred) {
     for (int row = 0; row < layout.rows; ++row) {
       const double reach = std::abs(step_of(plane, layout, row)) * layout.middle_code();
-      largest = std::max(largest, std::abs(centre_of(plane, layout, row)) + reach);
+      largest = std::max(largest, (centred ? std::abs(centre_of(plane, layout, row)) : 0) + reach);
     }
   };
   for (int tile = 0; tile < view.used_tiles(); ++tile) {
     const TileLayout layout = view.tile_layout(tile);
-    scan(view.tile_data(tile), layout.keys());
-    scan(view.tile_data(tile) + layout.values_offset(), layout.values());
+    scan(view.tile_data(tile), layout.keys(), segment.format.key_centres == KeyCentres::kScaled);
+    scan(view.tile_data(tile) + layout.values_offset(), layout.values(), true);
   }
   return largest;
 }

@@ -55,8 +55,8 @@ Vector rotate_channels(const Vector& vector);
 Vector rope(const Vector& vector, std::span<const float> frequencies, int position);
 
 // Rounds to bf16, or quantizes between each row's extremes after scaling each column by its root
-// mean square. A key's offset is the mean of its stored channels. Unused slots repeat the entries,
-// so a kernel that attends to them is caught.
+// mean square. Key centres that no scale multiplies are the tile's mean. Unused slots repeat the
+// entries, so a kernel that attends to them is caught.
 Segment encode(const Entries& entries, SegmentFormat format, int slots,
                std::shared_ptr<const Basis> basis = nullptr);
 

@@ -189,7 +189,7 @@ class Scene {
       std::ranges::transform(key, key_offset_, key.begin(), std::plus());
     const SegmentFormat format{static_cast<int16_t>(size), static_cast<int8_t>(wanted.key_bits),
                                static_cast<int8_t>(wanted.value_bits), wanted.biased,
-                               wanted.key_offsets};
+                               wanted.key_centres};
     const StoredBasis basis = basis_of(kv_head, wanted.basis);
     auto segment = reference::encode(
         entries, format, round_up(count, kSlotStep) + wanted.spare_slots, basis.matrices);

@@ -17,7 +17,7 @@ struct SegmentCase {
   int position_offset = 0;
   int spare_slots = 0;
   int basis = 0;  // Which of the KV head's bases, from 1; or 0 for none.
-  bool key_offsets = false;
+  KeyCentres key_centres = KeyCentres::kScaled;
 };
 
 struct SequenceCase {
