@@ -86,13 +86,15 @@ struct Softmax {
 };
 
 // The width is chosen at run time, so that one launch serves heads and segments of any mix.
-template <bool Exact, bool Keys, int RowBlocks, int ColumnBlocks, class Plane, class Vector,
-          class Take>
+template <bool General, bool Exact, bool Keys, int RowBlocks, int ColumnBlocks, class Plane,
+          class Vector, class Take>
 KV_DEVICE void multiply(const Plane& plane, const Vector& vector, const Take& take) {
   if constexpr (Exact) {
     exact_product<Keys, RowBlocks, ColumnBlocks>(plane, vector, take);
   } else if (plane.layout.bits == 2) {
     tiled_product<2, RowBlocks, ColumnBlocks, Keys ? ColumnBlocks : 2>(plane, vector, take);
+  } else if (General && plane.layout.bits == 3) {
+    tiled_product<3, RowBlocks, ColumnBlocks, Keys ? ColumnBlocks : 1>(plane, vector, take);
   } else if (plane.layout.bits == 4) {
     tiled_product<4, RowBlocks, ColumnBlocks, Keys ? ColumnBlocks : 1>(plane, vector, take);
   } else {
@@ -114,6 +116,25 @@ KV_DEVICE void add_biases(const Plane& keys, const std::byte* biases, Pack<float
   }
 }
 
+// For key centres that no scale multiplies. `sums` are their products with the lane's queries.
+template <class Plane, int EntryBlocks>
+KV_DEVICE void add_centres(const Plane& keys, TileLayout layout, Pack<float, 2> sums,
+                           ColumnResults (&products)[EntryBlocks]) {
+  constexpr uint32_t kBf16Ones = 0x3F803F80;
+  KV_UNROLL
+  for (int block = 0; block < EntryBlocks; ++block) {
+    Quad weights{{kBf16Ones, kBf16Ones, kBf16Ones, kBf16Ones}};
+    if (layout.format.key_centres == KeyCentres::kPerSlot) {
+      weights = keys.load_columns(keys.data + layout.centre_weights_offset(), block);
+    }
+    KV_UNROLL
+    for (int i = 0; i < 16; ++i) {
+      products[block][i / 2][i % 2] +=
+          bf16_of(weights.at[i / 4], i / 2 % 2) * (sums.at[i % 2] * kTiledResultGain);
+    }
+  }
+}
+
 KV_DEVICE void hide_unseen(const Piece& piece, int entry, ColumnResults& products) {
   KV_UNROLL
   for (int q = 0; q < 2; ++q) {
@@ -127,19 +148,25 @@ KV_DEVICE void hide_unseen(const Piece& piece, int entry, ColumnResults& product
 
 // Attends to the 64 entries from `entry` on. Or, if `Whole`, to the 128 of a full tile whose head
 // size is that of the kernel: with its layout a constant, that takes fewer instructions.
-template <bool Exact, bool Whole, int Blocks>
-KV_DEVICE void attend_step(const Piece& piece, const Queries<Blocks>& queries, int entry,
+template <bool Exact, bool Whole, int Blocks, bool General>
+KV_DEVICE void attend_step(const Piece& piece, const Queries<Blocks, General>& queries, int entry,
                            const std::byte* tile, TileLayout layout, Softmax<Blocks>& softmax) {
   constexpr int kEntryBlocks = Whole ? kTileSlots / kBlockSide : 1;
   const int slot = Whole ? 0 : entry % kTileSlots;
-  const PlaneWindow<Whole> keys{tile, layout.keys(), 0, slot};
+  if (!General || Exact) layout.format.key_centres = KeyCentres::kScaled;  // As a constant.
+  const bool scaled = layout.format.key_centres == KeyCentres::kScaled;
+  const PlaneWindow<Whole> keys{tile, layout.keys(), 0, slot, scaled};
   ColumnResults products[kEntryBlocks];
-  multiply<Exact, true, Blocks, kEntryBlocks>(
+  multiply<General, Exact, true, Blocks, kEntryBlocks>(
       keys, queries, [&](int block, const ColumnResults& results) {
         KV_UNROLL
         for (int i = 0; i < 16; ++i) products[block][i / 2][i % 2] = results[i / 2][i % 2];
       });
 
+  if constexpr (General && !Exact) {
+    __syncwarp();  // Or the queries would stay in registers from the product on.
+    if (!scaled) add_centres(keys, layout, queries.times_centres(keys), products);
+  }
   const auto logit_gains = queries.lane_logit_gains();
   if (layout.format.biased) add_biases(keys, tile + layout.biases_offset(), logit_gains, products);
   if (!Whole && entry + kBlockSide > piece.visible[0]) hide_unseen(piece, entry, products[0]);
@@ -149,14 +176,14 @@ KV_DEVICE void attend_step(const Piece& piece, const Queries<Blocks>& queries, i
   KV_UNROLL
   for (int i = 0; i < kEntryBlocks; ++i) weights[i] = as_vector<Exact>(products[i]);
   const PlaneWindow<Whole> values{tile + layout.values_offset(), layout.values(), slot, 0};
-  multiply<Exact, false, kEntryBlocks, Blocks>(
+  multiply<General, Exact, false, kEntryBlocks, Blocks>(
       values, [&](int block) { return weights[block]; },
       [&](int block, const ColumnResults& results) { softmax.add_values(block, results); });
 }
 
 // Returns the entry at which the full tiles end.
-template <int Blocks>
-KV_DEVICE int attend_whole_tiles(const Piece& piece, const Queries<Blocks>& queries,
+template <int Blocks, bool General>
+KV_DEVICE int attend_whole_tiles(const Piece& piece, const Queries<Blocks, General>& queries,
                                  Softmax<Blocks>& softmax) {
   int entry = piece.begin;
   for (const std::byte* tile = piece.job.segment.tile_data(entry / kTileSlots);
@@ -164,14 +191,15 @@ KV_DEVICE int attend_whole_tiles(const Piece& piece, const Queries<Blocks>& quer
     __syncwarp();  // Or the compiler would hold all that is in shared memory in registers.
     TileLayout layout{piece.job.segment.format, kTileSlots};
     layout.format.head_size = Blocks * kBlockSide;
+    if (!General) layout.format.key_centres = KeyCentres::kScaled;
     attend_step<false, true>(piece, queries, entry, tile, layout, softmax);
     tile += layout.bytes();
   }
   return entry;
 }
 
-template <bool Exact, int Blocks>
-KV_DEVICE void attend_rest(const Piece& piece, const Queries<Blocks>& queries, int entry,
+template <bool Exact, int Blocks, bool General>
+KV_DEVICE void attend_rest(const Piece& piece, const Queries<Blocks, General>& queries, int entry,
                            Softmax<Blocks>& softmax) {
   for (; entry < piece.end; entry += kBlockSide) {
     __syncwarp();  // As above.
@@ -209,10 +237,10 @@ KV_DEVICE void write_partials(const AttendArgument& argument, const Piece& piece
   }
 }
 
-template <int Blocks>
+template <int Blocks, bool General>
 __global__ void __launch_bounds__(kLanes, resident_blocks(Blocks))
     attend_kernel(const AttendArgument __grid_constant__ argument) {
-  __shared__ Queries<Blocks> queries;
+  __shared__ Queries<Blocks, General> queries;
   __shared__ Piece piece;
   __shared__ typename Softmax<Blocks>::Values values;
   const Item<SegmentJob> item = find_item(argument.jobs, block_index());
@@ -240,13 +268,20 @@ __global__ void __launch_bounds__(kLanes, resident_blocks(Blocks))
   write_partials(argument, piece, softmax);
 }
 
+template <bool General>
+auto attend_kernel_for(int blocks) {
+  return blocks == 1   ? attend_kernel<1, General>
+         : blocks == 2 ? attend_kernel<2, General>
+                       : attend_kernel<4, General>;
+}
+
 }  // namespace
 
 int resident_attend_warps(int head_size) { return resident_blocks(head_blocks(head_size)); }
 
-Launch attend_launch(const AttendArgument& argument, int items, int block_step) {
+Launch attend_launch(const AttendArgument& argument, bool plain, int items, int block_step) {
   const int blocks = head_blocks(argument.shape.head_size);
-  auto* kernel = blocks == 1 ? attend_kernel<1> : blocks == 2 ? attend_kernel<2> : attend_kernel<4>;
+  auto* kernel = plain ? attend_kernel_for<false>(blocks) : attend_kernel_for<true>(blocks);
   return make_launch(kernel, round_up(items, block_step), kLanes, argument);
 }
 

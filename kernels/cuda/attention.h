@@ -1,6 +1,10 @@
 // Attention on the GPU. A segment is cut into pieces, and queries leave a partial result for each:
 // up to eight of them with a warp of the attend kernel, which takes every format, or 128 with a
 // block of the prefill kernel, which takes plain exact segments. A last kernel merges the partials.
+//
+// A head with bases has a part for each, and one for its other segments. The transform kernel first
+// takes its queries into the bases. Each part is then attended to and merged as if it were a head,
+// and the combine kernel takes the parts' outputs out of their bases and adds them up.
 #pragma once
 
 #include "kernels/cuda/launch.h"
@@ -19,23 +23,32 @@ KV_HOST_DEVICE constexpr int padded_head_size(int head_size) {
 }
 
 // The queries of one HeadBatch: query q is head q % group of the group, in token q / group. Its
-// partials are numbers first_partial + q * partials and on, those over tiled segments first.
+// partials are numbers first_partial + q * partials and on, those over rotated segments first.
 struct HeadQueries {
   int first_token;
   int kv_head;
   int queries;
   int first_partial;
   int partials;
-  int tiled_partials;
+  int rotated_partials;
 };
 
 // One segment for those queries. An item is a piece and as many queries as the kernel takes.
 struct SegmentJob {
   SegmentView segment;
   HeadQueries head;
-  int own_entries;    // The causal tail: the head's tokens, or zero.
-  int piece_entries;  // 64, or a multiple of it; of 128 in a tiled segment.
-  int first_piece;    // Among a query's partials.
+  int own_entries;         // The causal tail: the head's tokens, or zero.
+  int piece_entries;       // 64, or a multiple of it; of 128 in a tiled segment.
+  int first_piece;         // Among a query's partials.
+  int first_stored_query;  // With a basis: the row of AttendArgument::stored_queries.
+};
+
+// Query q's results over part p are in row first_row + p * head.queries + q.
+struct CombineJob {
+  HeadQueries head;
+  int first_row;
+  int first_part;  // Among CombineArgument::bases. The first part has a basis.
+  int parts;
 };
 
 // A partial is a weighted sum of values, not yet normalised, and its two statistics.
@@ -55,6 +68,7 @@ struct AttendArgument {
   StagedJobs<SegmentJob> jobs;
   const float* qkv;
   const float* frequencies;
+  float* stored_queries;  // [rows][head_size], scaled to give logits in base 2.
   Partials partials;
   float* output;
   HeadShape shape;
@@ -69,15 +83,39 @@ struct MergeArgument {
   HeadShape shape;
   int unused = 0;
 };
+
+struct CombineArgument {
+  StagedJobs<CombineJob> jobs;
+  const std::byte* const* bases;  // Each part's, or null.
+  const float* part_outputs;      // [rows][head_size]
+  const float* part_log_sum_exps;
+  float* output;
+  float* log_sum_exp;
+  HeadShape shape;
+  int unused = 0;
+};
 #pragma GCC diagnostic pop
+
+// Bases, 3-bit planes and key centres that no scale multiplies take more code and shared memory, so
+// the attend kernel has a plain form without them.
+inline bool is_plain(const SegmentView& segment) {
+  const SegmentFormat& format = segment.format;
+  return segment.basis == nullptr && format.key_bits != 3 && format.value_bits != 3 &&
+         format.key_centres == KeyCentres::kScaled;
+}
 
 // How many attending warps a multiprocessor holds at once.
 int resident_attend_warps(int head_size);
 
 // The grid is rounded up to a multiple of `block_step`, so that it seldom changes between steps.
-Launch attend_launch(const AttendArgument& argument, int items, int block_step);
+Launch attend_launch(const AttendArgument& argument, bool plain, int items, int block_step);
 // For head sizes 64 and 128. A query with one partial gets its output here, and needs no merge.
 Launch prefill_launch(const AttendArgument& argument, int items);
 Launch merge_launch(const MergeArgument& argument, int queries, int most_partials);
+
+// How many items a job of either of these kernels has.
+int basis_items(int queries, int head_size);
+Launch transform_launch(const AttendArgument& argument, int items);
+Launch combine_launch(const CombineArgument& argument, int items);
 
 }  // namespace kvkeep::cuda

@@ -211,16 +211,20 @@ class GpuDevice final : public Device {
     Partials partials;
     KV_ASSIGN(partials.values, wide_.get<float>(*gpu_, plan_.partials * head_size));
     KV_ASSIGN(partials.weights, narrow_.get<PartialWeight>(*gpu_, plan_.partials));
-    AttendArgument argument{{},
-                            batch.qkv,
-                            batch.frequencies,
-                            partials,
-                            attention.output,
-                            batch.shape,
-                            plan_.fits_in_l2 ? 1 : 0};
+    const size_t part_rows = plan_.merge_parts.items();
+    KV_ASSIGN(
+        float* stored_queries,
+        in_bases_.get<float>(*gpu_, (plan_.stored_queries + part_rows) * head_size + part_rows));
+    AttendArgument argument{
+        {},       batch.qkv,        batch.frequencies, stored_queries,
+        partials, attention.output, batch.shape,       plan_.fits_in_l2 ? 1 : 0};
+    if (const int items = plan_.transform.items(); items > 0) {
+      KV_ASSIGN(argument.jobs, plan_.transform.stage(*gpu_));
+      gpu_->enqueue(transform_launch(argument, items));
+    }
     if (const int items = plan_.attend.items(); items > 0) {
       KV_ASSIGN(argument.jobs, plan_.attend.stage(*gpu_));
-      gpu_->enqueue(attend_launch(argument, items, gpu_->multiprocessors()));
+      gpu_->enqueue(attend_launch(argument, plan_.plain, items, gpu_->multiprocessors()));
     }
     if (const int items = plan_.prefill.items(); items > 0) {
       KV_ASSIGN(argument.jobs, plan_.prefill.stage(*gpu_));
@@ -232,6 +236,24 @@ class GpuDevice final : public Device {
           merge_launch({heads, partials, attention.output, attention.log_sum_exp, batch.shape},
                        queries, plan_.most_partials));
     }
+    if (part_rows == 0) return {};
+    return queue_combine(attention, partials, stored_queries + plan_.stored_queries * head_size);
+  }
+
+  // `outputs` has room for the parts' outputs, and then their log-sum-exps.
+  Status queue_combine(const Attention& attention, const Partials& partials, float* outputs) {
+    const HeadShape shape = attention.batch.shape;
+    const int rows = plan_.merge_parts.items();
+    float* sums = outputs + static_cast<size_t>(rows) * shape.head_size;
+    KV_ASSIGN(const auto parts, plan_.merge_parts.stage(*gpu_));
+    gpu_->enqueue(
+        merge_launch({parts, partials, outputs, sums, {shape.group(), 1, shape.head_size}}, rows,
+                     plan_.most_partials));
+    KV_ASSIGN(const auto jobs, plan_.combine.stage(*gpu_));
+    KV_ASSIGN(const std::byte* bases, gpu_->stage(std::as_bytes(std::span(plan_.bases))));
+    gpu_->enqueue(combine_launch({jobs, reinterpret_cast<const std::byte* const*>(bases), outputs,
+                                  sums, attention.output, attention.log_sum_exp, shape},
+                                 plan_.combine.items()));
     return {};
   }
 
@@ -240,6 +262,7 @@ class GpuDevice final : public Device {
   // An operation needs at most one large and one smaller temporary, and the next reuses them.
   Scratch wide_;
   Scratch narrow_;
+  Scratch in_bases_;  // Apart, so that its addresses don't move as the partials grow.
   JobList<AppendJob> appends_;
   AttentionPlan plan_;
 };

@@ -1,4 +1,5 @@
-// Merges one query's partials, by one block, and undoes the rotation of those over tiled segments.
+// Merges one query's partials, by one block, and undoes the Hadamard rotation of those that have
+// it.
 #include <algorithm>
 #include <bit>
 
@@ -54,7 +55,7 @@ __global__ void __launch_bounds__(kMostMergeWarps* kLanes)
     KV_UNROLL
     for (int p = 0; p < kPartialsInFlight; ++p) {
       const float share = begin + p < head.partials ? fast_exp2(weights[p].top - top) : 0;
-      const float rotated_share = begin + p < head.tiled_partials ? share : 0;
+      const float rotated_share = begin + p < head.rotated_partials ? share : 0;
       sum += share * weights[p].sum;
       KV_UNROLL
       for (int i = 0; i < Count; ++i) {

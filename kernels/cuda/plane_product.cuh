@@ -46,14 +46,15 @@ inline constexpr float kTiledResultGain = kFoldGain / (1 << 24);
 
 template <int Bits>
 struct Codes {
-  static constexpr int kWords = Bits / 2;  // For 16 rows of a column.
-  static constexpr int kPairsPerWord = 16 / Bits;
+  static constexpr int kFieldBits = Bits == 3 ? 4 : Bits;  // Those codes are widened to nibbles.
+  static constexpr int kWords = kFieldBits / 2;            // For 16 rows of a column.
+  static constexpr int kPairsPerWord = 16 / kFieldBits;
 
-  static KV_DEVICE int shift(int pair) { return pair % kPairsPerWord * Bits % 8; }
+  static KV_DEVICE int shift(int pair) { return pair % kPairsPerWord * kFieldBits % 8; }
 
   static KV_DEVICE uint32_t pair_of(uint32_t word, int pair) {
     if (Bits == kExactBits) return word;
-    const uint32_t bytes = pair % kPairsPerWord * Bits < 8 ? word : word >> 8;
+    const uint32_t bytes = pair % kPairsPerWord * kFieldBits < 8 ? word : word >> 8;
     return bytes & ((1U << Bits) - 1) * 0x10001U << shift(pair);
   }
 };
@@ -74,6 +75,7 @@ struct PlaneWindow {
   PlaneLayout layout;
   int first_row;
   int first_column;
+  bool scaled_centres = true;  // If not, a product leaves the centres out.
 
   KV_DEVICE int lane_row(int block) const {
     const int row = first_row + block * kBlockSide + lane_index() % 4 * 16;
@@ -93,22 +95,46 @@ struct PlaneWindow {
   }
 };
 
+// This lane's 16 rows of its 8 columns, four columns to a Quad.
+template <int Bits, class Plane>
+KV_DEVICE void load_words(const Plane& plane, int row_block, int column_block,
+                          Quad (&words)[Codes<Bits>::kWords][2]) {
+  if constexpr (Bits == 3) {
+    const int row = plane.lane_row(row_block);
+    const int column = plane.lane_column(column_block);
+    const auto shared =
+        load<Quad>(plane.data + plane.layout.shared_word_index(row, column) * size_t{4});
+    KV_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      words[0][half] =
+          load<Quad>(plane.data + plane.layout.own_word_index(row, column) * size_t{4} + half * 32);
+      KV_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        words[1][half].at[i] =
+            widen_three_bits(words[0][half].at[i], shared.at[i], half * 8).second;
+      }
+    }
+  } else {
+    const unsigned stride = plane.layout.columns * 4;
+    const std::byte* first =
+        plane.data + (plane.lane_row(row_block) >> 4) * Codes<Bits>::kWords * size_t{stride} +
+        plane.lane_column(column_block) * size_t{4};
+    KV_UNROLL
+    for (int word = 0; word < Codes<Bits>::kWords; ++word) {
+      words[word][0] = load<Quad>(first + word * stride);
+      words[word][1] = load<Quad>(first + word * stride + 32);
+    }
+  }
+}
+
 // Adds one block times each of `terms`.
 template <int Bits, class Plane, int Terms>
 KV_DEVICE void multiply_block(const Plane& plane, int row_block, int column_block,
                               const RowPairs (&terms)[Terms], ColumnResults& results) {
   auto& sums = reinterpret_cast<float(&)[4][4]>(results);  // A matrix instruction has two columns.
   using Code = Codes<Bits>;
-  const unsigned stride = plane.layout.columns * 4;
-  const std::byte* first = plane.data +
-                           (plane.lane_row(row_block) >> 4) * Code::kWords * size_t{stride} +
-                           plane.lane_column(column_block) * size_t{4};
   Quad words[Code::kWords][2];
-  KV_UNROLL
-  for (int word = 0; word < Code::kWords; ++word) {
-    words[word][0] = load<Quad>(first + word * stride);
-    words[word][1] = load<Quad>(first + word * stride + 32);
-  }
+  load_words<Bits>(plane, row_block, column_block, words);
   KV_UNROLL
   for (int pair = 0; pair < 8; pair += 2) {
     KV_UNROLL
@@ -180,6 +206,11 @@ KV_DEVICE RowPairs fold(const Plane& plane, int row_block, const VectorBlock& ve
   return folded;
 }
 
+// From a number for vector g to those for the two vectors of this lane's results.
+KV_DEVICE Pack<float, 2> for_results(float number) {
+  return {{shuffle(number, lane_index() % 4 * 8), shuffle(number, lane_index() % 4 * 8 + 4)}};
+}
+
 // Its results are kTiledResultGain times the true ones.
 template <int Bits, int RowBlocks, int ColumnBlocks, int Unrolled, class Plane, class Vector,
           class Take>
@@ -192,16 +223,15 @@ KV_DEVICE void tiled_product(Plane plane, const Vector& vector, const Take& take
     folded[rows][0] = fold<Bits>(plane, rows, vector(rows), row_sums);
   }
   // What a column of zero codes would give.
-  const float base =
-      (row_sums[0] + row_sums[2] - row_sums[1] * plane.layout.middle_code()) * kTiledResultGain;
-  const float bases[2] = {shuffle(base, lane_index() % 4 * 8),
-                          shuffle(base, lane_index() % 4 * 8 + 4)};
+  const float centres = plane.scaled_centres ? row_sums[0] + row_sums[2] : 0;
+  const float base = (centres - row_sums[1] * plane.layout.middle_code()) * kTiledResultGain;
+  const Pack<float, 2> bases = for_results(base);
   KV_UNROLL_BY(Unrolled)
   for (int block = 0; block < ColumnBlocks; ++block) {
     const Quad scales = plane.load_columns(plane.data + plane.layout.scales_offset(), block);
     ColumnResults sums;
     KV_UNROLL
-    for (int i = 0; i < 16; ++i) sums[i / 2][i % 2] = bases[i % 2];
+    for (int i = 0; i < 16; ++i) sums[i / 2][i % 2] = bases.at[i % 2];
     KV_UNROLL
     for (int rows = 0; rows < RowBlocks; ++rows) {
       multiply_block<Bits>(plane, rows, block, folded[rows], sums);

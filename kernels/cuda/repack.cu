@@ -23,6 +23,7 @@ struct PlaneJob {
   bool is_keys;
   PlaneLayout layout;
   std::byte* target;
+  const float* encoder;  // Null for the Hadamard rotation.
 
   // The rows and columns that hold entries.
   KV_DEVICE int rows() const { return is_keys ? layout.rows : entries; }
@@ -114,6 +115,13 @@ KV_DEVICE uint32_t largest_bits(const PlaneJob& job) {
   return static_cast<uint32_t>(block_max(static_cast<float>(largest)));
 }
 
+KV_DEVICE void keep(const PlaneJob& job, int slot, int channel, float element, const Fit& state) {
+  const int row = job.is_keys ? channel : slot;
+  const int column = job.is_keys ? slot : channel;
+  state.by_rows[row * job.layout.columns + column] = element;
+  state.by_columns[column * job.layout.rows + row] = element;
+}
+
 KV_DEVICE void rotate(const PlaneJob& job, float magnitude, const Fit& state) {
   const int head_size = job.source.format.head_size;
   for (int slot = warp_index(); slot < job.entries; slot += block_warps()) {
@@ -127,10 +135,42 @@ KV_DEVICE void rotate(const PlaneJob& job, float magnitude, const Fit& state) {
     for (int i = 0; i < kLaneChannels; ++i) {
       const int channel = lane_index() + i * kLanes;
       if (channel >= head_size) break;
-      const int row = job.is_keys ? channel : slot;
-      const int column = job.is_keys ? slot : channel;
-      state.by_rows[row * job.layout.columns + column] = channels[0][i];
-      state.by_columns[column * job.layout.rows + row] = channels[0][i];
+      keep(job, slot, channel, channels[0][i], state);
+    }
+  }
+}
+
+// The entries pass through shared memory a few at a time. A thread takes one stored channel of some
+// of them, so that each element of the encoder that it loads serves many.
+KV_DEVICE void encode(const PlaneJob& job, float magnitude, const Fit& state) {
+  constexpr int kOwn = 16;
+  __shared__ Pack<float, 4> staged[kRepackThreads * kOwn / 4];  // [team][channel][kOwn]
+  const int head_size = job.source.format.head_size;
+  const int teams = kRepackThreads / head_size;
+  const int team = thread_index() / head_size;
+  const int channel = thread_index() % head_size;
+  for (int start = 0; start < job.entries; start += teams * kOwn) {
+    const int first = start + team * kOwn;
+    __syncthreads();
+    KV_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      staged[thread_index() * (kOwn / 4) + i / 4].at[i % 4] =
+          bf16_of(job.element(first + i, channel), 0) * (1 / magnitude);
+    }
+    __syncthreads();
+    if (team >= teams) continue;
+    float sums[kOwn] = {};
+    KV_UNROLL_BY(4)
+    for (int from = 0; from < head_size; ++from) {
+      const auto factor = load<float>(job.encoder + from * head_size + channel);
+      KV_UNROLL
+      for (int i = 0; i < kOwn; ++i) {
+        sums[i] += factor * staged[(team * head_size + from) * (kOwn / 4) + i / 4].at[i % 4];
+      }
+    }
+    KV_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      if (first + i < job.entries) keep(job, first + i, channel, sums[i], state);
     }
   }
 }
@@ -200,22 +240,40 @@ KV_DEVICE void store_ranges(const PlaneJob& job, const Fit& state) {
   __syncthreads();
 }
 
+// Writes this thread's column of 16 rows of 3-bit codes. Both threads of a shared word take part.
+KV_DEVICE void store_three_bits(const PlaneJob& job, int row, NibbleWords codes) {
+  const int column = thread_index();
+  const uint32_t shared = shared_bits(codes, column);
+  const uint32_t other = __float_as_uint(shuffle_xor(__uint_as_float(shared), 8));
+  if (column >= job.layout.columns) return;
+  auto* words = reinterpret_cast<uint32_t*>(job.target);
+  words[job.layout.own_word_index(row, column)] = own_word(codes);
+  if (column % 16 < 8) words[job.layout.shared_word_index(row, column)] = shared | other;
+}
+
 template <int Bits>
 KV_DEVICE void store_codes(const PlaneJob& job, const Fit& state) {
-  const PlaneLayout layout{Bits, job.layout.rows, job.layout.columns};
+  const PlaneLayout fields{Bits == 3 ? 4 : Bits, job.layout.rows, job.layout.columns};
+  const float middle = PlaneLayout{Bits, 0, 0}.middle_code();
   const int column = thread_index();
-  if (column >= layout.columns) return;
+  if (column >= (Bits == 3 ? round_up(fields.columns, kLanes) : fields.columns)) return;
   uint32_t word = 0;
-  walk(state.by_rows, layout.columns, layout.rows, [&](int row, float element) {
+  uint32_t earlier = 0;
+  // Threads that only fill a warp stay within the scratch, since by_columns follows by_rows.
+  walk(state.by_rows, fields.columns, fields.rows, [&](int row, float element) {
     if (row < job.rows() && column < job.columns()) {
       const float code =
-          fit::centred_code(element * state.gains[column], state.ranges[row], layout.middle_code());
-      word |= static_cast<uint32_t>(code + layout.middle_code()) << layout.code_shift(row);
+          fit::centred_code(element * state.gains[column], state.ranges[row], middle);
+      word |= static_cast<uint32_t>(code + middle) << fields.code_shift(row);
     }
-    if ((row + 1) % layout.rows_per_word() == 0) {
-      reinterpret_cast<uint32_t*>(job.target)[layout.word_index(row, column)] = word;
-      word = 0;
+    if ((row + 1) % fields.rows_per_word() != 0) return;
+    if (Bits != 3) {
+      reinterpret_cast<uint32_t*>(job.target)[fields.word_index(row, column)] = word;
+    } else if ((row + 1) % 16 == 0) {
+      store_three_bits(job, row, {earlier, word});
     }
+    earlier = word;
+    word = 0;
   });
 }
 
@@ -226,12 +284,18 @@ KV_DEVICE void quantize_plane(const PlaneJob& job, const Fit& state, int* not_fi
     return;
   }
   const float magnitude = fit::plane_magnitude(largest);
-  rotate(job, magnitude, state);
+  if (job.encoder == nullptr) {
+    rotate(job, magnitude, state);
+  } else {
+    encode(job, magnitude, state);
+  }
   balance(job, state);
   store_scales(job, magnitude, state);
   store_ranges(job, state);
   if (job.layout.bits == 2) {
     store_codes<2>(job, state);
+  } else if (job.layout.bits == 3) {
+    store_codes<3>(job, state);
   } else if (job.layout.bits == 4) {
     store_codes<4>(job, state);
   } else {
@@ -260,7 +324,8 @@ __global__ void __launch_bounds__(kRepackThreads, kRepackBlocksPerMultiprocessor
                        min(repack.target.entries - index * kTileSlots, layout.slots),
                        is_keys,
                        is_keys ? layout.keys() : layout.values(),
-                       is_keys ? tile : tile + layout.values_offset()};
+                       is_keys ? tile : tile + layout.values_offset(),
+                       is_keys ? repack.encoder.keys : repack.encoder.values};
     if (is_keys && layout.format.biased && thread_index() < layout.slots) {
       store_half(tile + layout.biases_offset(), thread_index(), job.bias(thread_index()));
     }

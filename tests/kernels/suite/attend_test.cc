@@ -6,11 +6,27 @@
 namespace kvkeep {
 namespace {
 
-constexpr int kWidths[] = {2, 4, 8};
+constexpr int kWidths[] = {2, 3, 4, 8};
 
 // A stored context as policies leave it: exact first tokens, a tiled body, and an exact tail.
 SequenceCase context(int tokens, int key_bits = 4, int value_bits = 2) {
   return {tokens, {{4}, {200, key_bits, value_bits}, {20 + tokens}}};
+}
+
+SegmentCase in_basis(int basis, SegmentCase segment) {
+  segment.basis = basis;
+  return segment;
+}
+
+SegmentCase centred(KeyCentres centres, SegmentCase segment) {
+  segment.key_centres = centres;
+  return segment;
+}
+
+// As calibrated policies leave it.
+SequenceCase calibrated(int tokens, int key_bits = 3, int value_bits = 3) {
+  return {tokens,
+          {centred(KeyCentres::kShared, in_basis(1, {150, key_bits, value_bits})), {20 + tokens}}};
 }
 
 void check_flat_peaked_and_edges(DeviceTest& test, AttendCase inputs) {
@@ -72,6 +88,7 @@ void check_head_size(DeviceTest& test, int head_size) {
   check_attend(test, {.shape = shape, .sequences = {context(1, 2, 4)}, .queries = {2}});
   check_attend(test, {.shape = shape, .sequences = {context(5, 4, 8)}, .edges = true});
   check_attend(test, {.shape = shape, .sequences = {context(2, 8, 2)}, .queries = {2}});
+  check_attend(test, {.shape = shape, .sequences = {calibrated(2)}, .queries = {2}});
   check_attend(test, {.shape = shape, .sequences = {{9, {{140}}}}, .queries = {2}});
 }
 
@@ -84,7 +101,7 @@ TEST_P(DeviceTest, AttendsWithAWideHead) { check_head_size(*this, 576); }
 TEST_P(DeviceTest, AttendsToPartialTiles) {
   for (const int entries : {1, 2, 15, 16, 17, 63, 97, 127, 128, 129}) {
     SCOPED_TRACE(entries);
-    const SequenceCase sequence{1, {{entries, 2, 4}, {entries, 8, 2}, {entries}}};
+    const SequenceCase sequence{1, {{entries, 2, 4}, {entries, 8, 2}, {entries, 3, 3}, {entries}}};
     check_attend(*this, {.shape = {8, 1, 64}, .sequences = {sequence}, .edges = true});
     check_attend(*this, {.shape = {1, 1, 64}, .sequences = {sequence}, .queries = {0.1}});
   }
@@ -116,6 +133,53 @@ TEST_P(DeviceTest, AttendsToMovedSegments) {
         3, {{30, 16, 16, false, 7}, {140, 4, 2, false, 5000}, {20, 8, 8, true, -300}, {5}}};
     const SequenceCase exact{5, {{30, 16, 16, false, 100000}, {5}}};
     check_flat_peaked_and_edges(*this, {{2, 1, head_size}, {mixed, exact}});
+  }
+}
+
+TEST_P(DeviceTest, AttendsInEachHeadsBasis) {
+  for (const int tokens : {1, 19}) {
+    const SequenceCase sequence{tokens, {{4}, in_basis(1, {200, 2, 2}), {20 + tokens}}};
+    check_flat_peaked_and_edges(*this, {{6, 2, 64}, {sequence}});
+  }
+  check_attend(
+      *this,
+      {.shape = {2, 1, 128}, .sequences = {{3, {in_basis(1, {140, 8, 8})}}}, .causal = false});
+}
+
+// As when contexts of different calibrations are joined, and moved.
+TEST_P(DeviceTest, AttendsToSegmentsOfDifferentBases) {
+  const SequenceCase joined{2,
+                            {in_basis(1, {130, 8, 8}),
+                             in_basis(2, {70, 4, 3}),
+                             {9},
+                             in_basis(2, {40, 8, 8}),
+                             {50, 8, 4},
+                             in_basis(1, {30, 8, 2, true, 700}),
+                             in_basis(1, {60, 8, 8}),
+                             in_basis(3, {0, 4, 4}),
+                             {2}}};
+  check_flat_peaked_and_edges(*this, {{4, 2, 64}, {joined, context(1), {1, {{70}}}}});
+}
+
+// As a long answer leaves a head.
+TEST_P(DeviceTest, AttendsToManySegmentsOfOneBasis) {
+  SequenceCase sequence{1, std::vector(40, in_basis(1, {kTileSlots, 3, 2}))};
+  sequence.segments.push_back({77});
+  check_flat_peaked_and_edges(*this, {{3, 1, 32}, {sequence}});
+}
+
+TEST_P(DeviceTest, AttendsToEveryFormOfKeyCentres) {
+  for (const int tokens : {1, 7}) {
+    const SequenceCase sequence{tokens,
+                                {{20, 8, 8},
+                                 centred(KeyCentres::kPerSlot, {140, 8, 8, true}),
+                                 centred(KeyCentres::kShared, {130, 4, 8}),
+                                 centred(KeyCentres::kPerSlot, in_basis(1, {150, 2, 2})),
+                                 in_basis(1, {30, 8, 8}),
+                                 centred(KeyCentres::kShared, in_basis(1, {40, 8, 4, true, 90})),
+                                 {tokens}}};
+    check_flat_peaked_and_edges(
+        *this, {.shape = {2, 1, 64}, .sequences = {sequence}, .keys = {.offset_spread = 1}});
   }
 }
 
@@ -152,7 +216,7 @@ TEST_P(DeviceTest, AttendsToKeysWithAHugeBias) {
                       .keys = {.offset_spread = 70}};
     check_attend(*this, inputs);
     inputs.queries.offset_spread = 70;
-    inputs.sequences = {context(2, bits, 4)};
+    inputs.sequences = {context(2, bits, 4), calibrated(1, bits, 4)};
     check_attend(*this, inputs);
   }
 }
@@ -160,9 +224,9 @@ TEST_P(DeviceTest, AttendsToKeysWithAHugeBias) {
 TEST_P(DeviceTest, AttendsToValuesOfAnyMagnitude) {
   for (const double spread : {1e-25, 1e5, 1e30}) {
     SCOPED_TRACE(spread);
-    check_attend(
-        *this,
-        {.shape = {2, 1, 64}, .sequences = {context(1), {5, {{40}}}}, .values = {spread, spread}});
+    check_attend(*this, {.shape = {2, 1, 64},
+                         .sequences = {context(1), {5, {{40}}}, calibrated(1)},
+                         .values = {spread, spread}});
   }
 }
 
@@ -170,14 +234,14 @@ TEST_P(DeviceTest, AttendsToKeysOfAnyMagnitude) {
   for (const double spread : {1e-12, 1e12}) {
     SCOPED_TRACE(spread);
     check_attend(*this, {.shape = {2, 1, 64},
-                         .sequences = {context(1), {5, {{40}}}},
+                         .sequences = {context(1), {5, {{40}}}, calibrated(1)},
                          .queries = {1 / spread},
                          .keys = {spread}});
   }
 }
 
 TEST_P(DeviceTest, AttendsToConstantAndZeroTiles) {
-  const std::vector<SequenceCase> sequences{context(1), context(2, 8, 8)};
+  const std::vector<SequenceCase> sequences{context(1), context(2, 8, 8), calibrated(1)};
   check_attend(*this,
                {.shape = {2, 1, 64}, .sequences = sequences, .keys = {0, 1}, .values = {0, 1}});
   check_attend(*this, {.shape = {2, 1, 64}, .sequences = sequences, .keys = {0}, .values = {0}});
@@ -213,9 +277,10 @@ TEST_P(DeviceTest, AttendsInRandomBatches) {
     for (int sequence = sampler.below(2); sequence >= 0; --sequence) {
       SequenceCase& added = inputs.sequences.emplace_back(SequenceCase{1 + sampler.below(4)});
       for (int segment = sampler.below(3); segment > 0; --segment) {
-        added.segments.push_back({sampler.below(200), kWidths[sampler.below(3)],
-                                  kWidths[sampler.below(3)], sampler.below(2) == 0,
-                                  9 * sampler.below(3), 16 * sampler.below(2)});
+        added.segments.push_back({sampler.below(200), kWidths[sampler.below(4)],
+                                  kWidths[sampler.below(4)], sampler.below(2) == 0,
+                                  9 * sampler.below(3), 16 * sampler.below(2), sampler.below(3),
+                                  static_cast<KeyCentres>(sampler.below(3))});
       }
       added.segments.push_back({added.tokens + sampler.below(140)});
     }

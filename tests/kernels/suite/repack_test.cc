@@ -15,12 +15,15 @@ using reference::Rows;
 using reference::Segment;
 using reference::Vector;
 
-constexpr int kWidths[] = {2, 4, 8};
+constexpr int kWidths[] = {2, 3, 4, 8};
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // Squared error over variance, on Gaussian data. Rounding between each row's extremes would give
-// 0.25 at 2 bits, and the best uniform quantizer of the distribution gives 0.119 and 0.0115.
-double gaussian_error(int bits) { return bits == 2 ? 0.122 : bits == 4 ? 0.0115 : 5e-5; }
+// 0.25 at 2 bits, and the best uniform quantizer of the distribution gives 0.119, 0.0374 and
+// 0.0115.
+double gaussian_error(int bits) {
+  return bits == 2 ? 0.122 : bits == 3 ? 0.0385 : bits == 4 ? 0.0115 : 5e-5;
+}
 
 struct Target {
   int key_bits = kExactBits;
@@ -28,6 +31,7 @@ struct Target {
   int first_entry = 0;
   int entries = 0;
   int spare_slots = 0;
+  std::shared_ptr<const reference::Basis> basis;
 };
 
 Segment exact_segment(const Entries& entries) {
@@ -53,9 +57,14 @@ Result<std::vector<Segment>> repack(DeviceTest& test, const Segment& source,
     format.key_bits = target.key_bits;
     format.value_bits = target.value_bits;
     const int slots = round_up(target.entries, kSlotStep) + target.spare_slots;
-    const Segment& segment = made.emplace_back(
-        Segment{std::vector(segment_bytes(format, slots), fill), format, target.entries, slots});
+    const Segment& segment =
+        made.emplace_back(Segment{std::vector(segment_bytes(format, slots), fill), format,
+                                  target.entries, slots, 0, target.basis});
     jobs.push_back({from, target.first_entry, segment.at(test.upload(segment.bytes))});
+    if (!target.basis) continue;
+    jobs.back().target.basis = test.upload(target.basis->bytes);
+    jobs.back().encoder = {test.upload(reference::flatten(target.basis->key_encoder)),
+                           test.upload(reference::flatten(target.basis->value_encoder))};
   }
   KV_TRY(test.device().repack(jobs));
   for (size_t i = 0; i < made.size(); ++i) {
@@ -139,6 +148,17 @@ TEST_P(DeviceTest, RepackQuantizesAnyHeadSize) {
   }
 }
 
+// The basis is not orthogonal, which costs Gaussian elements some error.
+TEST_P(DeviceTest, RepackQuantizesInABasis) {
+  reference::Sampler sampler(9);
+  for (const int head_size : {16, 64, 80, 128, 256}) {
+    const Segment source = gaussian_segment(150, head_size, true);
+    const auto basis = sampler.basis(head_size);
+    check_quantized(*this, source, {8, 3, 2, 147, 0, basis}, 1, 1.25);
+    check_quantized(*this, source, {3, 8, 100, 33, 16, basis}, 1, 1.25);
+  }
+}
+
 TEST_P(DeviceTest, RepackQuantizesAWideHead) {
   check_quantized(*this, gaussian_segment(150, 576), {4, 2, 0, 150}, 1, 1.03);
 }
@@ -167,7 +187,8 @@ TEST_P(DeviceTest, RepackIgnoresWhatLiesAroundItsEntries) {
 TEST_P(DeviceTest, RepackWritesEveryByteOfManyTargets) {
   const Segment source = gaussian_segment(270, 32, true);
   const std::vector<Target> targets{
-      {4, 2, 0, 270}, {16, 16, 9, 131}, {8, 8, 200, 7, 32}, {2, 4, 5, 0}, {2, 4, 1, 17}};
+      {4, 2, 0, 270}, {16, 16, 9, 131}, {8, 8, 200, 7, 32},
+      {2, 4, 5, 0},   {2, 4, 1, 17},    {3, 3, 7, 140, 0, reference::Sampler(1).basis(32)}};
   const auto zeroed = must(repack(*this, source, targets, std::byte{0}));
   const auto filled = must(repack(*this, source, targets, std::byte{0xff}));
   for (size_t i = 0; i < targets.size(); ++i) {
@@ -227,6 +248,7 @@ TEST_P(DeviceTest, RepackKeepsTilesOfAnyMagnitude) {
         exact_segment({sampler.rows(128, 64, {spread}), sampler.rows(128, 64, {spread})});
     check_quantized(*this, source, {2, 8, 0, 128}, spread);
     check_quantized(*this, source, {8, 4, 0, 128}, spread);
+    check_quantized(*this, source, {3, 3, 0, 128, 0, sampler.basis(64)}, spread, 1.25);
   }
 }
 

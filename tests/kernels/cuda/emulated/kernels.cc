@@ -2,6 +2,7 @@
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "kernels/cuda/append.cu"
 #include "kernels/cuda/attend.cu"
+#include "kernels/cuda/basis.cu"
 #include "kernels/cuda/merge.cu"
 #include "kernels/cuda/pages.cu"
 #include "kernels/cuda/prefill.cu"
