@@ -22,15 +22,7 @@ constexpr uint64_t kArchiveVersion = 1;
 // The magic, the version, and the header's hash and size.
 constexpr size_t kLeadBytes = kMagic.size() + 8 + sizeof(Digest) + 8;
 
-Status check_replaceable(const fs::path& file) {
-  std::error_code unknown;
-  if (!fs::exists(file, unknown)) return {};
-  if (fs::is_regular_file(file, unknown)) {
-    KV_ASSIGN(const MappedFile old, map_file(file));
-    if (old.bytes == 0 || old.text().starts_with(kMagic)) return {};
-  }
-  return fail(ErrorCode::kInvalid, "{} exists and is not an exported context", file.string());
-}
+bool is_archive(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
 Result<ContextSummary> write_archive(Store& store, const Record& record, const Descriptor& file,
                                      const Progress& progress) {
@@ -70,7 +62,7 @@ struct Archive {
 
 Result<Archive> read_archive(std::string_view bytes, const Progress& progress) {
   const Error cut_off = fail(ErrorCode::kDamaged, "it is cut off");
-  if (!bytes.starts_with(kMagic)) return fail(ErrorCode::kInvalid, "it is not an exported context");
+  if (!is_archive(bytes)) return fail(ErrorCode::kInvalid, "it is not an exported context");
   if (bytes.size() < kLeadBytes) return cut_off;
   FieldReader lead(bytes.substr(kMagic.size()));
   if (const uint64_t version = lead.number(); version != kArchiveVersion) {
@@ -104,10 +96,21 @@ Result<Archive> read_archive(std::string_view bytes, const Progress& progress) {
 
 }  // namespace
 
+Status check_replaceable(const fs::path& file, bool (*is_export)(std::string_view bytes)) {
+  std::error_code unknown;
+  if (!fs::exists(file, unknown)) return {};
+  if (fs::is_regular_file(file, unknown)) {
+    KV_ASSIGN(const MappedFile old, map_file(file));
+    if (old.bytes == 0 || is_export(old.text())) return {};
+  }
+  return fail(ErrorCode::kInvalid, "{} exists and is not an exported context of this format",
+              file.string());
+}
+
 Result<ContextSummary> export_context(Store& store, std::string_view name, const fs::path& file,
                                       const Progress& progress) {
   KV_TRY(find_context(store, name));
-  KV_TRY(check_replaceable(file));
+  KV_TRY(check_replaceable(file, is_archive));
   std::string partial = file.string() + ".partial-XXXXXX";
   const Descriptor output(mkstemp(partial.data()));
   if (output.number() < 0) return system_error(errno, "write " + file.string());

@@ -10,6 +10,10 @@
 
 namespace kvkeep {
 
+// Fails with kInvalid if writing `file` would lose anything but an earlier export.
+Status check_replaceable(const std::filesystem::path& file,
+                         bool (*is_export)(std::string_view bytes));
+
 // The file appears in one step, for its owner alone. It replaces an earlier export, but no other
 // file.
 Result<ContextSummary> export_context(Store& store, std::string_view name,

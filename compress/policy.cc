@@ -107,7 +107,7 @@ Sealer Policy::sealer() const {
 SegmentView Policy::compacted_head(const HeadShape& shape, int tokens) const {
   SegmentView head{.format = exact_format(shape), .entries = tokens};
   if (compaction_ && compaction_->share(tokens) < 1) {
-    head.format.biased = true;
+    head.format.biased = !compaction_->portable;
     head.entries = std::ceil(compaction_->share(tokens) * tokens);
   }
   return head;

@@ -1,5 +1,7 @@
 // Stored contexts carry fingerprints, so what is hashed here, and how, must never change.
 
+#include "runtime/fingerprint.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,7 +11,6 @@
 
 #include "base/machine.h"
 #include "base/thread_pool.h"
-#include "runtime/checkpoint.h"
 #include "runtime/model.h"
 
 namespace kvkeep {
@@ -65,6 +66,8 @@ void wait_out_tick(std::chrono::system_clock::time_point changed) {
   std::this_thread::sleep_for(std::min(tick, changed + tick - std::chrono::system_clock::now()));
 }
 
+}  // namespace
+
 Digest weights_digest(const Checkpoint& checkpoint, const std::filesystem::path& memo_folder) {
   if (checkpoint.identity.empty()) return hash_tensors(checkpoint);
   const auto path = memo_folder / to_hex(Sha256().field("files", checkpoint.identity).finish());
@@ -74,8 +77,6 @@ Digest weights_digest(const Checkpoint& checkpoint, const std::filesystem::path&
   write_memo(path, digest);
   return digest;
 }
-
-}  // namespace
 
 Digest fingerprint(const Model& model, const std::filesystem::path& memo_folder) {
   const ModelConfig& config = model.config;

@@ -30,9 +30,12 @@ constexpr Switch kSwitches[] = {
     {"without=rounding", &Settings::rounding, false},
 };
 
-Settings defaults(Method method, bool published) {
+Settings defaults(Method method, bool published, bool portable) {
   if (method == Method::kAttentionMatching) {
     return {.method = method, .queries = Queries::kRepeat, .published = true, .compensate = false};
+  }
+  if (portable && method == Method::kSurgeon) {
+    return {.portable = true, .on_policy = true, .uneven = false, .rounding = false};
   }
   if (!published || method != Method::kSurgeon) return {.method = method};
   return {
@@ -64,7 +67,7 @@ bool parse_option(std::string_view option, Settings& settings) {
     return true;
   }
   const Switch* found = std::ranges::find(kSwitches, option, &Switch::text);
-  if (found == std::end(kSwitches)) return option == "published";
+  if (found == std::end(kSwitches)) return option == (settings.portable ? "portable" : "published");
   settings.*found->member = found->value;
   return true;
 }
@@ -79,7 +82,8 @@ std::string Settings::text() const {
   std::string text(kMethods[static_cast<int>(method)]);
   text += keep != 0 ? fmt::format(":keep={}", keep) : fmt::format(":entries={}", entries);
   if (published && method == Method::kSurgeon) text += ",published";
-  const Settings usual = defaults(method, published);
+  if (portable) text += ",portable";
+  const Settings usual = defaults(method, published, portable);
   if (queries != usual.queries) text += fmt::format(",{}", kQueries[static_cast<int>(queries)]);
   for (const Switch& option : kSwitches) {
     if (this->*option.member != usual.*option.member) text += fmt::format(",{}", option.text);
@@ -95,7 +99,8 @@ std::optional<Method> find_method(std::string_view name) {
 
 std::optional<Settings> parse_settings(Method method, std::string_view arguments) {
   const std::vector<std::string_view> options = split(arguments, ',');
-  Settings settings = defaults(method, std::ranges::count(options, "published") != 0);
+  Settings settings = defaults(method, std::ranges::count(options, "published") != 0,
+                               std::ranges::count(options, "portable") != 0);
   for (const std::string_view option : options) {
     if (!parse_option(option, settings)) return std::nullopt;
   }

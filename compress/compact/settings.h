@@ -31,6 +31,8 @@ struct Settings {
   Queries queries = Queries::kQuotes;
   // Fits as the papers do: the context's softmax alone, a ridge towards zero, biases within 3.
   bool published = false;
+  // Fits for stock engines: heads of one length, and no biases.
+  bool portable = false;
   bool on_policy = false;
   // Each of these can be turned off, to see what it is worth.
   bool uneven = true;
@@ -49,7 +51,7 @@ struct Settings {
 inline constexpr std::string_view kForms =
     "METHOD:keep=S with 0 < S <= 1 or METHOD:entries=N, where METHOD is surgeon, am, kvzip, h2o, "
     "snapkv or streaming, and surgeon also takes "
-    "[,published][,queries=quotes|repeat|study|repeat-study]"
+    "[,portable|published][,queries=quotes|repeat|study|repeat-study]"
     "[,on-policy][,without=budgets|compensation|biases|values|rounding]";
 
 std::optional<Method> find_method(std::string_view name);
