@@ -4,12 +4,13 @@
 //
 // Layers run in turn, enough of them that the cache comes from memory as it does in a forward pass.
 // Times are for one layer. `vs_read` is how many times faster that is than merely reading the
-// layer's 16-bit cache.
+// layer's 16-bit cache. Each quantized head has its own basis, which comes from memory too.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <map>
 #include <string>
 #include <thread>
 #include <vector>
@@ -31,10 +32,12 @@ struct Case {
   int value_bits;
   int entries;
   int tokens = 1;
+  bool streamed = false;  // Each tile is a segment, and the heads' tiles take turns in memory.
 
   SegmentFormat format() const {
     return {static_cast<int16_t>(shape.head_size), static_cast<int8_t>(key_bits),
-            static_cast<int8_t>(value_bits)};
+            static_cast<int8_t>(value_bits), false,
+            key_bits == kExactBits ? KeyCentres::kScaled : KeyCentres::kShared};
   }
 };
 
@@ -87,23 +90,43 @@ double measure_read_rate() {
 }
 
 reference::Segment gaussian_period(SegmentFormat format) {
+  static std::map<int, std::shared_ptr<const reference::Basis>> bases;
+  auto& basis = bases[format.head_size];
+  if (!basis) basis = reference::Sampler(3).basis(format.head_size);
   reference::Sampler sampler(1);
   return reference::encode(
       {sampler.rows(kPeriod, format.head_size), sampler.rows(kPeriod, format.head_size)}, format,
-      kPeriod);
+      kPeriod, format.exact() ? nullptr : basis);
 }
 
-// Every head of every layer is one segment that repeats `period`.
+size_t basis_bytes(const reference::Segment& period) {
+  return period.basis ? period.basis->bytes.size() : 0;
+}
+
+// Every head of every layer repeats `period`.
 class Layers {
  public:
-  Layers(const Case& wanted, const reference::Segment& period, int count) {
+  Layers(const Case& wanted, const reference::Segment& period, int count)
+      : views_(count * wanted.shape.kv_heads) {
     std::byte* next = arena();
-    views_.reserve(count * wanted.shape.kv_heads);
-    for (int head = 0; head < count * wanted.shape.kv_heads; ++head) {
-      views_.push_back({next, period.format, wanted.entries, wanted.entries});
-      heads_.push_back({head % wanted.shape.kv_heads, 0, wanted.tokens, 0, {&views_.back(), 1}});
-      for (int entry = 0; entry < wanted.entries; entry += kPeriod)
-        next = std::ranges::copy(period.bytes, next).out;
+    std::vector<const std::byte*> bases(views_.size());
+    for (size_t head = 0; period.basis && head < views_.size(); ++head) {
+      bases[head] = next;
+      next = std::ranges::copy(period.basis->bytes, next).out;
+    }
+    const int length = wanted.streamed ? kTileSlots : wanted.entries;
+    const size_t tile_bytes = segment_bytes(period.format, kTileSlots);
+    for (int first = 0; first < wanted.entries; first += length) {
+      for (size_t head = 0; head < views_.size(); ++head) {
+        views_[head].push_back({next, period.format, length, length, 0, bases[head]});
+        for (int entry = first; entry < first + length; entry += kTileSlots) {
+          next = std::copy_n(&period.bytes[entry % kPeriod / kTileSlots * tile_bytes], tile_bytes,
+                             next);
+        }
+      }
+    }
+    for (int head = 0; head < std::ssize(views_); ++head) {
+      heads_.push_back({head % wanted.shape.kv_heads, 0, wanted.tokens, 0, views_[head]});
     }
   }
 
@@ -116,7 +139,7 @@ class Layers {
   }
 
  private:
-  std::vector<SegmentView> views_;
+  std::vector<std::vector<SegmentView>> views_;
   std::vector<HeadBatch> heads_;
 };
 
@@ -141,7 +164,8 @@ void attend(benchmark::State& state, cpu::Target target, const Case& wanted) {
   const auto device = cpu::make_device(threads(), target);
   const HeadShape shape = wanted.shape;
   const reference::Segment period = gaussian_period(wanted.format());
-  const size_t layer_bytes = shape.kv_heads * segment_bytes(period.format, wanted.entries);
+  const size_t layer_bytes =
+      shape.kv_heads * (segment_bytes(period.format, wanted.entries) + basis_bytes(period));
   const int count = (kWorkingSet / wanted.tokens + layer_bytes - 1) / layer_bytes;
   const Layers layers(wanted, period, count);
 
@@ -172,9 +196,15 @@ void quantize(benchmark::State& state, cpu::Target target, const Case& wanted) {
   const auto device = cpu::make_device(threads(), target);
   reference::Segment source = gaussian_period({wanted.format().head_size});
   reference::Segment packed = gaussian_period(wanted.format());
+  packed.format.key_centres = KeyCentres::kScaled;
+  const std::vector<float> keys = reference::flatten(packed.basis->key_encoder);
+  const std::vector<float> values = reference::flatten(packed.basis->value_encoder);
   std::vector<Repack> jobs(wanted.shape.kv_heads * wanted.entries / kPeriod);
   for (size_t job = 0; job < jobs.size(); ++job) {
-    jobs[job] = {source.at(source.bytes.data()), 0, packed.at(arena() + job * packed.bytes.size())};
+    jobs[job] = {source.at(source.bytes.data()),
+                 0,
+                 packed.at(arena() + job * packed.bytes.size(), packed.basis->bytes.data()),
+                 {keys.data(), values.data()}};
   }
   KV_CHECK(device->repack(jobs).ok());
   std::copy_n(arena(), packed.bytes.size(), packed.bytes.begin());
@@ -196,13 +226,16 @@ void add(cpu::Target target, const std::string& name, decltype(attend) run, cons
       ->Unit(benchmark::kMicrosecond);
 }
 
-void add_cases(cpu::Target target, int key_bits, int value_bits) {
+constexpr std::pair<int, int> kWidths[] = {{16, 16}, {8, 8}, {4, 4}, {4, 2}, {3, 3}, {2, 2}};
+
+void add_models(cpu::Target target, int key_bits, int value_bits) {
   for (const auto& [name, shape] : {std::pair<std::string, HeadShape>{"qwen3_0.6b", {16, 8, 128}},
                                     {"smollm2_135m", {9, 3, 64}}}) {
     const Case deep{shape, key_bits, value_bits, 8192};
     add(target, name + "/decode", attend, deep);
     add(target, name + "/question", attend, {shape, key_bits, value_bits, 8192, 32});
     if (!deep.format().exact()) {
+      add(target, name + "/streamed", attend, {shape, key_bits, value_bits, 8192, 1, true});
       add(target, name + "/quantize", quantize, deep);
       continue;
     }
@@ -210,11 +243,17 @@ void add_cases(cpu::Target target, int key_bits, int value_bits) {
       add(target, name + "/prefill", attend, {shape, key_bits, value_bits, entries, 512});
     }
   }
+}
+
+// A shape's widths run one after another, since memory's speed drifts on a shared machine.
+void add_matrix(cpu::Target target) {
   for (const int head_size : {64, 128, 256}) {
     for (int group = 1; group <= 8; ++group) {
       for (const int entries : {512, 4096, 131072}) {
-        add(target, fmt::format("d{}/g{}", head_size, group), attend,
-            {{4 * group, 4, head_size}, key_bits, value_bits, entries});
+        for (const auto& [key_bits, value_bits] : kWidths) {
+          add(target, fmt::format("d{}/g{}", head_size, group), attend,
+              {{4 * group, 4, head_size}, key_bits, value_bits, entries});
+        }
       }
     }
   }
@@ -225,9 +264,10 @@ void add_cases(cpu::Target target, int key_bits, int value_bits) {
 
 int main(int argc, char** argv) {
   for (const kvkeep::cpu::Target target : kvkeep::cpu::supported_targets()) {
-    for (const auto& [key_bits, value_bits] : {std::pair{16, 16}, {8, 8}, {4, 4}, {4, 2}, {2, 2}}) {
-      kvkeep::add_cases(target, key_bits, value_bits);
+    for (const auto& [key_bits, value_bits] : kvkeep::kWidths) {
+      kvkeep::add_models(target, key_bits, value_bits);
     }
+    kvkeep::add_matrix(target);
   }
   benchmark::Initialize(&argc, argv);
   benchmark::RunSpecifiedBenchmarks();

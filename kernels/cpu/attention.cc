@@ -60,13 +60,12 @@ class Schedule {
     // Each later tile is prefetched during the one before.
     if (!runs.empty()) {
       const TileRun& run = runs.front();
-      prefetch(run.data(), std::min(run.segment->tile_layout(run.first_tile).bytes(), 16 << 10));
+      prefetch(run.start(), std::min(run.segment->tile_layout(run.first_tile).bytes(), 16 << 10));
     }
     for (auto block = first; block != end; ++block, runs.swap(next_runs)) {
       next_runs.clear();
       if (block + 1 != end) list_runs(share, block[1], next_runs);
-      const std::byte* next = next_runs.empty() ? nullptr : next_runs.front().data();
-      attend_runs(attention_, block->queries, runs, next, partial(share, *block));
+      attend_runs(attention_, block->queries, runs, next_runs, partial(share, *block));
       finish(*block);
     }
   }
@@ -110,8 +109,9 @@ class Schedule {
       if (entries == 0) continue;
       const int64_t cost = entry_cost(segment.format, block.queries.queries);
       const auto tiles_before = [&](int64_t cut) {
-        const int64_t before = std::clamp<int64_t>(cut - start, 0, entries * cost);
-        return ceil_div((before + cost - 1) / cost, kTileSlots);
+        if (cut <= start) return 0;
+        const int before = cut - start < entries * cost ? (cut - start + cost - 1) / cost : entries;
+        return ceil_div(before, kTileSlots);
       };
       const TileRun run{&segment, tiles_before(share * share_cost_),
                         tiles_before((share + 1) * share_cost_)};

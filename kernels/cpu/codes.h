@@ -129,6 +129,10 @@ struct Codes {
   }
 
   static HWY_INLINE I32 add_sum(I32 total, I32 sum) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    // Or GCC keeps each sum twice in the loop before, with lanes of two widths, and spills.
+    asm("" : "+v"(sum.raw));
+#endif
 #if defined(KV_TARGET_AVX2) || defined(KV_TARGET_AVX512)
     if constexpr (kLimited) {
       I32 unused = hn::Zero(kI32);

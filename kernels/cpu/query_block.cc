@@ -5,6 +5,7 @@
 #include <limits>
 #include <numbers>
 
+#include "kernels/cpu/basis_product.h"
 #include "kernels/cpu/lanes.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/plane_product.h"
@@ -58,6 +59,13 @@ bool same_queries(const SegmentView& a, const SegmentView& b) {
          a.position_offset == b.position_offset;
 }
 
+const std::byte* first_basis(std::span<const TileRun> runs) {
+  for (const TileRun& run : runs) {
+    if (run.segment->basis != nullptr) return run.segment->basis;
+  }
+  return nullptr;
+}
+
 // With kBf16, queries and weights are rounded to bf16, in the first half of their rows.
 template <bool kBf16>
 class BlockAttention {
@@ -81,26 +89,32 @@ class BlockAttention {
     stored_outputs_ = queries_ + block.queries * size_;
     totals_ = stored_outputs_ + block.queries * size_;
     std::fill_n(state.outputs, block.queries * size_, 0.0F);
+    std::fill_n(biases_, kTileSlots, 0.0F);
     std::fill_n(state.references, block.queries, kNoReference);
     std::fill_n(totals_, block.queries * kLanes, 0.0F);
   }
 
-  void run(std::span<const TileRun> runs, const std::byte* next) {
+  void run(std::span<const TileRun> runs, std::span<const TileRun> next) {
+    const std::byte* next_start = next.empty() ? nullptr : next.front().start();
+    start_trickles(runs, next);
     for (const TileRun& run : runs) {
       const SegmentView& segment = *run.segment;
-      if (&run == runs.data() || !same_queries(segment, *(&run - 1)->segment))
-        load_queries(segment);
       if (!segment.format.exact()) store_outputs_as(segment);
-      std::fill_n(biases_, kTileSlots, 0.0F);
+      if (&run == runs.data() || !same_queries(segment, *(&run - 1)->segment)) load_queries(run);
+      const std::byte* after = output_matrix() != nullptr ? output_matrix() : next_start;
+      if (&run != &runs.back()) {
+        const TileRun& later = *(&run + 1);
+        after = same_queries(segment, *later.segment) ? later.data() : later.start();
+      }
       const int tile_bytes = TileLayout{segment.format, kTileSlots}.bytes();
-      const std::byte* after = &run == &runs.back() ? next : (&run + 1)->data();
       for (int tile = run.first_tile; tile < run.end_tile; ++tile) {
         const std::byte* coming = tile + 1 < run.end_tile ? segment.tile_data(tile + 1) : after;
         ahead_.start(coming != nullptr ? coming : segment.tile_data(tile), tile_bytes);
         attend_tile(segment, tile);
       }
+      if (segment.format.biased) std::fill_n(biases_, kTileSlots, 0.0F);
     }
-    decode_outputs();
+    decode_outputs(next_start);
     for (int query = 0; query < block_.queries; ++query) {
       state_.totals[query] = sum_of_lanes(load(totals_ + query * kLanes));
     }
@@ -123,41 +137,36 @@ class BlockAttention {
     }
   }
 
-  // outputs += vectors * one of a basis's matrices. Both are [count][size_].
-  void add_product(const float* vectors, int count, const std::byte* matrix, float* outputs) const {
-    const size_t size = size_;
-    const PlaneLayout layout = BasisLayout{size_}.matrix();
-    prefetch(matrix, layout.bytes());
-    ReadAhead ahead(1);
-    ahead.start(matrix, 0);
-    multiply_exact({.plane = matrix,
-                    .layout = layout,
-                    .rows = size_,
-                    .columns = size_,
-                    .ahead = &ahead,
-                    .count = count,
-                    .vectors = vectors,
-                    .vector_stride = size,
-                    .bases = outputs,
-                    .base_stride = size,
-                    .outputs = outputs,
-                    .output_stride = size});
+  // For this block's output matrix, and the next one's query matrix.
+  void start_trickles(std::span<const TileRun> runs, std::span<const TileRun> next) {
+    const std::byte* basis = first_basis(runs);
+    if (basis == nullptr) return;
+    int tiles = 0;
+    for (const TileRun& run : runs) tiles += run.end_tile - run.first_tile;
+    output_trickle_ = {basis + BasisLayout{size_}.output_offset(), size_, tiles};
+    query_trickle_ = {first_basis(next), size_, tiles};
+  }
+
+  // That of stored_outputs_, or null.
+  const std::byte* output_matrix() const {
+    if (stored_as_ == nullptr || stored_as_->basis == nullptr) return nullptr;
+    return stored_as_->basis + BasisLayout{size_}.output_offset();
   }
 
   // Tiled segments of one basis add to the same sums, whatever exact ones lie between them.
   void store_outputs_as(const SegmentView& segment) {
     if (stored_as_ != nullptr && stored_as_->basis == segment.basis) return;
-    decode_outputs();
+    decode_outputs(segment.basis);
     stored_as_ = &segment;
     std::fill_n(stored_outputs_, block_.queries * size_, 0.0F);
   }
 
-  // Adds the sums over stored channels to those over the model's.
-  void decode_outputs() {
+  // Adds the sums over stored channels to those over the model's. `next` is read next, or is null.
+  void decode_outputs(const std::byte* next) {
     if (stored_as_ == nullptr) return;
-    if (const std::byte* basis = stored_as_->basis) {
-      add_product(stored_outputs_, block_.queries, basis + BasisLayout{size_}.output_offset(),
-                  state_.outputs);
+    if (const std::byte* matrix = output_matrix()) {
+      add_basis_product(stored_outputs_, block_.queries, size_, matrix,
+                        next != nullptr ? next : matrix, state_.outputs);
       return;
     }
     for (int query = 0; query < block_.queries; ++query)
@@ -168,7 +177,8 @@ class BlockAttention {
   }
 
   // Takes the queries to the segment's channels, and scales them so that logits come out in bits.
-  void load_queries(const SegmentView& segment) {
+  void load_queries(const TileRun& run) {
+    const SegmentView& segment = *run.segment;
     const AttentionBatch& batch = attention_.batch;
     const int offset = segment.position_offset;
     if (offset != 0) rope_angles(batch.frequencies, -offset, 1, size_, angles_);
@@ -186,7 +196,7 @@ class BlockAttention {
       }
       if (segment.basis == nullptr) continue;
       std::fill_n(loaded, count * size_, 0.0F);
-      add_product(turned_, count, segment.basis, loaded);
+      add_basis_product(turned_, count, size_, segment.basis, run.data(), loaded);
     }
   }
 
@@ -194,6 +204,7 @@ class BlockAttention {
     const std::byte* data = segment.tile_data(tile);
     const TileLayout layout = segment.tile_layout(tile);
     const int values_offset = layout.values_offset();
+    query_trickle_.step();
     if (segment.format.biased) {
       widen(reinterpret_cast<const hwy::float16_t*>(data + layout.biases_offset()), layout.slots,
             biases_);
@@ -230,6 +241,7 @@ class BlockAttention {
         mask(visible(first + i), slots, logits_ + i * kTileSlots);
       for (int i = 0; i < count; ++i)
         weigh(first + i, slots, logits_ + i * kTileSlots, weights_ + i * kTileSlots);
+      output_trickle_.step();
       float* outputs = (segment.format.exact() ? state_.outputs : stored_outputs_) + first * size;
       multiply({.plane = data + values_offset,
                 .layout = layout.values(),
@@ -302,6 +314,8 @@ class BlockAttention {
   int size_;
   const SegmentView* stored_as_ = nullptr;  // Whose channels stored_outputs_ has, if any's.
   ReadAhead ahead_;
+  MatrixTrickle output_trickle_;
+  MatrixTrickle query_trickle_;
 
   float* product_scratch_;
   float* logits_;          // [kQueriesAtOnce][kTileSlots]
@@ -317,7 +331,7 @@ class BlockAttention {
 }  // namespace
 
 void attend_runs(const Attention& attention, const QueryBlock& block, std::span<const TileRun> runs,
-                 const std::byte* next, const Partial& result) {
+                 std::span<const TileRun> next, const Partial& result) {
   thread_local Scratch scratch;
   for (int query = 0; query < block.queries; ++query) {
     prefetch(query_of(attention.batch, block, query),

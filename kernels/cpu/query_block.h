@@ -29,6 +29,8 @@ struct TileRun {
   int end_tile = 0;
 
   const std::byte* data() const { return segment->tile_data(first_tile); }
+  // What a block that begins with this run reads first.
+  const std::byte* start() const { return segment->basis != nullptr ? segment->basis : data(); }
 };
 
 // Attention over some of the entries, in a form that merges. An entry's weight is
@@ -47,9 +49,9 @@ struct Partial {
   float* totals;      // [queries]
 };
 
-// `next` is the tile that this thread will read afterwards, or null.
+// `next` is what this thread will attend to afterwards, if anything.
 void attend_runs(const Attention& attention, const QueryBlock& block, std::span<const TileRun> runs,
-                 const std::byte* next, const Partial& result);
+                 std::span<const TileRun> next, const Partial& result);
 
 // Adds `other` to `result`.
 void merge(const Partial& other, int queries, int head_size, const Partial& result);
