@@ -21,9 +21,9 @@ Result<Engine> load_engine(const ModelFiles& files, const DeviceChoice& choice, 
   speed.random_weights = !from_hub && !has_weights(files.location.folder);
   if (speed.random_weights) bytes += weight_bytes(files.config);
   if (device.kind == DeviceKind::kCpu) KV_TRY(check_host_memory(bytes, "this benchmark"));
-  if (speed.random_weights) return Engine::with_random_weights(std::move(device), files.config);
+  if (speed.random_weights) return Engine::for_timing(std::move(device), files.config);
   KV_ASSIGN(const auto folder, find_weights(files, progress));
-  return Engine::load(std::move(device), folder);
+  return Engine::for_timing(std::move(device), files.config, folder);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "app/enforcement.h"
 
+#include "app/calibration_file.h"
 #include "app/completion.h"
 #include "app/exam.h"
 #include "app/folders.h"
@@ -65,9 +66,10 @@ Result<Scope> current_scope(const Engine& engine, const Chat& chat,
                             .field(chat.format.family(), std::as_bytes(std::span(markup)))
                             .field("stop", std::as_bytes(std::span(chat.stop_ids)))
                             .finish();
+  KV_ASSIGN(const Digest calibration, calibration_origin(engine.model()));
   scope.fingerprints = {{"model", to_hex(model)},
                         {"prompt", to_hex(prompt)},
-                        {"calibration", "none"},
+                        {"calibration", to_hex(calibration)},
                         {"policy_code", std::string(policy_code_fingerprint())}};
   if (!context_ids.empty()) scope.fingerprints["context"] = hash_of(context_ids);
   return scope;

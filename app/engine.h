@@ -21,6 +21,7 @@ struct DeviceChoice {
 struct OpenDevice {
   std::unique_ptr<Device> device;
   DeviceKind kind;  // Never kAuto.
+  int threads;      // For work on the host.
 };
 
 // The one place where a device is opened. A GPU that is there but fails is an error even under
@@ -31,7 +32,9 @@ Result<OpenDevice> open_device(const DeviceChoice& choice);
 class Engine {
  public:
   static Result<Engine> load(OpenDevice device, const std::filesystem::path& model_folder);
-  static Result<Engine> with_random_weights(OpenDevice device, const ModelConfig& config);
+  // With a neutral calibration, and with random weights if `model_folder` is empty.
+  static Result<Engine> for_timing(OpenDevice device, const ModelConfig& config,
+                                   const std::filesystem::path& model_folder = {});
 
   Engine(Engine&&) = default;
   Engine& operator=(Engine&& other) noexcept;

@@ -36,4 +36,9 @@ Result<fs::path> fingerprint_folder() {
   return cache / "fingerprints";
 }
 
+Result<fs::path> calibration_folder() {
+  KV_ASSIGN(const fs::path cache, own_folder("XDG_CACHE_HOME", ".cache"));
+  return cache / "calibrations";
+}
+
 }  // namespace kvkeep

@@ -13,4 +13,7 @@ Result<std::filesystem::path> store_folder(const std::filesystem::path& chosen);
 // Where the hashes of weights are remembered: under $XDG_CACHE_HOME/kvkeep.
 Result<std::filesystem::path> fingerprint_folder();
 
+// Where models' calibrations are kept: there too.
+Result<std::filesystem::path> calibration_folder();
+
 }  // namespace kvkeep

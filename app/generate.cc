@@ -43,8 +43,9 @@ Result<Generated> generate_text(Store* store, const GenerateRequest& request,
     KV_TRY(policy.apply(cache, study, progress));
     unread = unread.last(1);
   }
-  GenerateOptions options{
-      .stop_ids = files.config.stop_ids, .sealer = policy.sealer(), .progress = progress};
+  GenerateOptions options{.stop_ids = files.config.stop_ids,
+                          .sealer = policy.sealer(engine.model()),
+                          .progress = progress};
   KV_ASSIGN(Completion completion, complete(engine.forward(), cache, tokenizer, unread,
                                             std::move(options), request.completion));
   return Generated{std::move(prompt_ids), std::move(completion), cached_tokens};

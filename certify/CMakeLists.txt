@@ -8,7 +8,7 @@ target_compile_options(kvkeep_certify PRIVATE $<$<CONFIG:Release>:-O1>)
 
 # A certificate holds only for the code that decides what a policy keeps and how it is rounded.
 set(policy_patterns
-  compress/compact/* compress/policy.* compress/quant.* compress/repack_layer.* compress/stage.h
+  compress/compact/* compress/policy.* compress/quant/*
   compress/study.* kernels/tile_*.h kernels/cpu/attention_weights.* kernels/cpu/correlate.cc
   kernels/cpu/dense.* kernels/cpu/quantize.* kernels/cpu/repack.* kernels/cpu/rotations.*
   kernels/cpu/score.cc kernels/cuda/compaction.* kernels/cuda/repack.*)

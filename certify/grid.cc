@@ -17,8 +17,8 @@ struct Settings {
   std::string family;
   double keep = 1;
   double entries = 0;
-  int key_bits = 16;
-  int value_bits = 16;
+  double key_bits = 16;
+  double value_bits = 16;
   std::string others;
   bool sized = false;
   double size = 1;
@@ -39,6 +39,10 @@ bool read_setting(std::string_view setting, Settings& settings) {
   if (setting.starts_with("keep=")) return read_number(value, 1, settings.keep);
   if (setting.starts_with("entries=")) {
     return read_number(value, 1e9, settings.entries) && value.find('.') == value.npos;
+  }
+  if (setting.starts_with("bits=")) {
+    settings.others += "spread,";  // So that bits=4 is not taken for k4v4.
+    return read_number(value, 16, settings.key_bits) && read_number(value, 16, settings.value_bits);
   }
   int keys = 0;
   int values = 0;

@@ -7,6 +7,7 @@ std::unique_ptr<Command> make_bench_decode();
 std::unique_ptr<Command> make_bench_prefill();
 std::unique_ptr<Command> make_bench_store();
 std::unique_ptr<Command> make_bench_trace();
+std::unique_ptr<Command> make_calibrate();
 std::unique_ptr<Command> make_certify();
 std::unique_ptr<Command> make_clear();
 std::unique_ptr<Command> make_compress();
@@ -36,6 +37,7 @@ std::vector<CommandRow> all_commands() {
   add("import", "Read a context from such a file", make_import());
   add("eval", "Measure policies on documents with questions", make_eval());
   add("certify", "Find the smallest policy that meets a risk contract", make_certify());
+  add("calibrate", "Fit a model's quantizer to a text of your own", make_calibrate());
   add("generate", "Write on from a raw prompt", make_generate());
   add("serve", "Run the sidecar, which keeps KV for engines", make_serve());
   add("stats", "Show what the sidecar holds and has done", make_stats());

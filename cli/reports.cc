@@ -47,13 +47,19 @@ Json::Fields size_fields(const ContextSummary& context) {
 
 Table describe_stored(const ContextSummary& context) {
   Table table = describe_sizes(context);
+  if (context.basis_bytes > 0) {
+    table.push_back({"bases", format_bytes(context.basis_bytes) +
+                                  " more, which the model's quantized contexts share"});
+  }
   table.push_back({"kl", format_kl(context.kl) + " nats a token from the 16-bit cache"});
   return table;
 }
 
 Json::Fields stored_fields(const ContextSummary& context) {
   Json::Fields fields = size_fields(context);
-  fields.insert(fields.end(), {{"kl", context.kl}, {"created", context.created}});
+  fields.insert(
+      fields.end(),
+      {{"basis_bytes", context.basis_bytes}, {"kl", context.kl}, {"created", context.created}});
   return fields;
 }
 

@@ -1,5 +1,5 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 kvkeep_library(kvkeep_compress kvkeep_runtime kvkeep_kvstore kvkeep_text)
-file(GLOB compact CONFIGURE_DEPENDS compact/*.cc portable/*.cc)
-target_sources(kvkeep_compress PRIVATE ${compact})
+file(GLOB methods CONFIGURE_DEPENDS compact/*.cc portable/*.cc quant/*.cc)
+target_sources(kvkeep_compress PRIVATE ${methods})
 target_link_libraries(kvkeep_compress PRIVATE kvkeep_cpu Eigen3::Eigen)

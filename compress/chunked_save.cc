@@ -150,6 +150,7 @@ void add_up(Catalog& catalog) {
     all.tokens += chunk.summary.tokens;
     all.bytes += chunk.summary.bytes;
     all.full_bytes += chunk.summary.full_bytes;
+    all.basis_bytes = std::max(all.basis_bytes, chunk.summary.basis_bytes);
     weighted_kl += chunk.summary.kl * chunk.summary.tokens;
   }
   all.kl = weighted_kl / all.tokens;

@@ -36,6 +36,7 @@ struct ContextSummary {
   int files = 0;
   size_t bytes = 0;  // The cache's true size.
   size_t full_bytes = 0;
+  size_t basis_bytes = 0;  // Beside `bytes`: the contexts of one calibration share one copy.
 
   int chunks = 0;      // Not 0 if it is beyond the window: see chunked.h.
   std::string recipe;  // Names all that it was made of, so that the same work isn't done twice.

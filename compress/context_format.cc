@@ -21,11 +21,10 @@ struct TableRow {
   int32_t position_offset;
   int8_t key_bits;
   int8_t value_bits;
-  uint16_t flags;
+  uint8_t flags;  // Bit 0 if it is biased, and its KeyCentres above that.
+  uint8_t table;
 };
 static_assert(sizeof(TableRow) == 16);
-
-constexpr uint16_t kBiasedFlag = 1;
 
 Error damaged(std::string_view cause) { return {ErrorCode::kDamaged, std::string(cause)}; }
 
@@ -64,10 +63,14 @@ Result<std::vector<T>> take_array(size_t count, std::string_view& from) {
 }
 
 bool is_valid(const TableRow& row, const ContextManifest& manifest) {
-  const auto tiled = [](int bits) { return bits == 2 || bits == 4 || bits == 8; };
+  const auto tiled = [](int bits) { return bits == 2 || bits == 3 || bits == 4 || bits == 8; };
   const bool exact = row.key_bits == kExactBits && row.value_bits == kExactBits;
-  return (exact || (tiled(row.key_bits) && tiled(row.value_bits))) &&
-         (row.flags & ~kBiasedFlag) == 0 && row.head >= 0 &&
+  const size_t table_bytes =
+      basis_table_bytes(manifest.layers * manifest.kv_heads, manifest.head_size);
+  return (exact ? row.flags / 2 == 0 && row.table == 0
+                : tiled(row.key_bits) && tiled(row.value_bits) &&
+                      row.flags / 2 <= static_cast<int>(KeyCentres::kPerSlot)) &&
+         row.table <= manifest.summary.basis_bytes / table_bytes && row.head >= 0 &&
          row.head < manifest.layers * manifest.kv_heads && row.entries > 0 &&
          row.entries <= kMaxPosition && row.position_offset >= -kMaxPosition &&
          row.position_offset <= kMaxPosition;
@@ -81,7 +84,9 @@ Status decode_table(std::span<const TableRow> rows, const ContextManifest& manif
       return fail(ErrorCode::kDamaged, "row {} of the segment table is wrong", index.heads.size());
     }
     const SegmentFormat format{static_cast<int16_t>(manifest.head_size), row.key_bits,
-                               row.value_bits, (row.flags & kBiasedFlag) != 0};
+                               row.value_bits, row.flags % 2 == 1,
+                               static_cast<KeyCentres>(row.flags / 2)};
+    index.tables.push_back(row.table);
     index.heads.push_back(row.head);
     index.segments.push_back(
         {nullptr, format, row.entries, round_up(row.entries, kSlotStep), row.position_offset});
@@ -99,6 +104,7 @@ std::string encode_manifest(const ContextManifest& manifest) {
   if (!summary.certificate.empty())
     optional += ",\"certificate\":" + json_quoted(summary.certificate);
   if (!summary.recipe.empty()) optional += ",\"recipe\":" + json_quoted(summary.recipe);
+  if (summary.basis_bytes > 0) optional += fmt::format(",\"basis_bytes\":{}", summary.basis_bytes);
   if (summary.chunks > 0) optional += fmt::format(",\"chunks\":{}", summary.chunks);
   if (manifest.origin_bytes > 0)
     optional += fmt::format(",\"origin_bytes\":{}", manifest.origin_bytes);
@@ -129,6 +135,7 @@ Result<ContextManifest> decode_manifest(std::string_view text) {
   summary.tokens = json["tokens"].integer(1, kMaxPosition);
   summary.files = json["files"].integer(0, INT32_MAX);
   summary.bytes = json["bytes"].integer(0, INT64_MAX);
+  summary.basis_bytes = json["basis_bytes"].integer_or(0, 0, INT64_MAX);
   summary.full_bytes = json["full_bytes"].integer(1, INT64_MAX);
   manifest.layers = json["layers"].integer(1, kMaxDimension);
   manifest.kv_heads = json["kv_heads"].integer(1, kMaxDimension);
@@ -145,8 +152,11 @@ std::string encode_index(const ContextIndex& index) {
   std::vector<TableRow> rows;
   for (size_t i = 0; i < index.segments.size(); ++i) {
     const SegmentView& view = index.segments[i];
-    rows.push_back({index.heads[i], view.entries, view.position_offset, view.format.key_bits,
-                    view.format.value_bits, view.format.biased ? kBiasedFlag : uint16_t{0}});
+    rows.push_back(
+        {index.heads[i], view.entries, view.position_offset, view.format.key_bits,
+         view.format.value_bits,
+         static_cast<uint8_t>(view.format.biased + 2 * static_cast<int>(view.format.key_centres)),
+         static_cast<uint8_t>(index.tables[i])});
   }
   std::string bytes;
   append_array(rows, bytes);

@@ -26,6 +26,11 @@ struct ContextManifest {
   size_t origin_bytes = 0;
 };
 
+// A table has a basis for every head.
+constexpr size_t basis_table_bytes(int heads, int head_size) {
+  return static_cast<size_t>(heads) * 2 * sizeof(uint16_t) * head_size * head_size;
+}
+
 std::string encode_manifest(const ContextManifest& manifest);
 // Fails with kUnsupported for a newer version.
 Result<ContextManifest> decode_manifest(std::string_view text);
@@ -35,6 +40,8 @@ struct ContextIndex {
   std::vector<SegmentView> segments;
   // Whose each segment is, as layer * kv_heads + head. Never decreasing.
   std::vector<int> heads;
+  // Which table of bases each segment's is in, counting from 1; or 0 if it has none.
+  std::vector<int> tables;
   ContextSource source;
 };
 

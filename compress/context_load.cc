@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "base/host_memory.h"
 #include "base/machine.h"
 #include "compress/chunked.h"
@@ -13,23 +15,60 @@ Result<ContextSummary> summary_of(const Result<Record>& record) {
   return std::move(manifest.summary);
 }
 
-// Reads the leading blocks that make up `bytes`, and drops them from the list.
-Result<Buffer> read_section(Store& store, std::span<const BlockRef>& blocks, size_t bytes) {
+// Takes the leading blocks that make up `bytes` from the list.
+Result<std::span<const BlockRef>> take_section(std::span<const BlockRef>& blocks, size_t bytes) {
   size_t count = 0;
   size_t sum = 0;
   while (sum < bytes && count < blocks.size()) sum += blocks[count++].bytes;
   if (sum != bytes) return fail(ErrorCode::kDamaged, "its blocks don't add up to its size");
+  return std::exchange(blocks, blocks.subspan(count)).first(count);
+}
 
+// Takes and reads them.
+Result<Buffer> read_section(Store& store, std::span<const BlockRef>& blocks, size_t bytes) {
+  KV_ASSIGN(const std::span<const BlockRef> section, take_section(blocks, bytes));
   KV_ASSIGN(Buffer memory, allocate_host(bytes));
   std::vector<BlockGet> gets;
   std::byte* next = memory.get();
-  for (const BlockRef& block : blocks.first(count)) {
+  for (const BlockRef& block : section) {
     gets.push_back({block.key, {next, block.bytes}});
     next += block.bytes;
   }
   KV_TRY(get_all(store, gets));
-  blocks = blocks.subspan(count);
   return memory;
+}
+
+// In the device's memory. A table that another context of the model has loaded isn't read again.
+Result<std::vector<Buffer>> read_tables(Store& store, std::span<const BlockRef>& blocks,
+                                        const ContextManifest& manifest, const Model& model) {
+  const size_t bytes = basis_table_bytes(manifest.layers * manifest.kv_heads, manifest.head_size);
+  std::erase_if(model.loaded_bases, [](const auto& entry) { return entry.second.expired(); });
+  std::vector<Buffer> tables;
+  while (tables.size() < manifest.summary.basis_bytes / bytes) {
+    KV_ASSIGN(std::span<const BlockRef> section, take_section(blocks, bytes));
+    Sha256 content;
+    for (const BlockRef& block : section) content.add(std::as_bytes(std::span(block.key)));
+    std::weak_ptr<std::byte>& loaded = model.loaded_bases[content.finish()];
+    if (tables.emplace_back(loaded.lock()) != nullptr) continue;
+    KV_ASSIGN(Buffer host, read_section(store, section, bytes));
+    KV_ASSIGN(tables.back(), model.device->adopt(std::move(host), bytes));
+    loaded = tables.back();
+  }
+  return tables;
+}
+
+// The segments own the tables too.
+std::vector<Segment> segments_of(const ContextIndex& index, const Buffer& memory,
+                                 std::vector<Buffer> tables) {
+  std::vector<SegmentView> views = index.segments;
+  for (size_t i = 0; i < views.size(); ++i) {
+    if (index.tables[i] == 0) continue;
+    views[i].basis = tables[index.tables[i] - 1].get() +
+                     basis_table_bytes(index.heads[i], views[i].format.head_size);
+  }
+  tables.push_back(memory);
+  return lay_out_segments({std::make_shared<std::vector<Buffer>>(std::move(tables)), memory.get()},
+                          views);
 }
 
 Result<ContextIndex> read_index(Store& store, std::span<const BlockRef>& blocks,
@@ -91,12 +130,13 @@ Result<LoadedContext> load_record(Store& store, const Record& record, const Mode
   const size_t bytes = total_stride(index.segments);
   KV_TRY(check_host_memory(bytes, "its cache"));
   KV_ASSIGN(Buffer host, read_section(store, blocks, bytes));
+  KV_ASSIGN(std::vector<Buffer> tables, read_tables(store, blocks, manifest, model));
   if (!blocks.empty()) return fail(ErrorCode::kDamaged, "it has blocks that it doesn't use");
   KV_ASSIGN(const Buffer memory, model.device->adopt(std::move(host), bytes));
 
   KvCache cache(model);
   cache.advance(manifest.summary.tokens);
-  const std::vector<Segment> segments = lay_out_segments(memory, index.segments);
+  const std::vector<Segment> segments = segments_of(index, memory, std::move(tables));
   for (size_t first = 0, end = 0; first < segments.size(); first = end) {
     const int head = index.heads[first];
     while (end < segments.size() && index.heads[end] == head) ++end;

@@ -54,11 +54,20 @@ class SegmentWriter {
   size_t written_ = 0;
 };
 
-ContextIndex index_of(const KvCache& cache, const ContextSource& source) {
+// Also lists the tables of bases that the index refers to.
+ContextIndex index_of(const KvCache& cache, const ContextSource& source,
+                      std::vector<const std::byte*>& tables) {
   ContextIndex index{.source = source};
   const int kv_heads = cache.shape().kv_heads;
   for (int head = 0; head < cache.layers() * kv_heads; ++head) {
     for (Segment& segment : cache.segments(head / kv_heads, head % kv_heads)) {
+      int& table = index.tables.emplace_back(0);
+      if (const std::byte* basis = std::exchange(segment.view.basis, nullptr)) {
+        const std::byte* start = basis - basis_table_bytes(head, cache.shape().head_size);
+        if (std::ranges::count(tables, start) == 0) tables.push_back(start);
+        table = static_cast<int>(std::ranges::find(tables, start) - tables.begin()) + 1;
+        KV_CHECK(table <= UINT8_MAX);
+      }
       segment.view.data = nullptr;
       segment.view.slots = round_up(segment.view.entries, kSlotStep);
       index.segments.push_back(segment.view);
@@ -98,7 +107,10 @@ Result<ContextSummary> write_context(RecordWriter& writer, ContextSummary summar
   summary.full_bytes =
       true_bytes(exact_format(shape), summary.tokens) * cache.layers() * shape.kv_heads;
 
-  const ContextIndex index = index_of(cache, source);
+  std::vector<const std::byte*> tables;
+  const ContextIndex index = index_of(cache, source, tables);
+  const size_t table_bytes = basis_table_bytes(cache.layers() * shape.kv_heads, shape.head_size);
+  summary.basis_bytes = tables.size() * table_bytes;
   const std::string index_bytes = encode_index(index);
   const std::string manifest = encode_manifest(
       {summary, cache.layers(), shape.kv_heads, shape.head_size,
@@ -116,6 +128,11 @@ Result<ContextSummary> write_context(RecordWriter& writer, ContextSummary summar
   KV_TRY(progress("store", 0, total_bytes));
   KV_TRY(add_blocks(writer, std::as_bytes(std::span(index_bytes))));
   KV_TRY(write_segments(cache, {cache.device(), writer, total_bytes, progress}));
+  for (const std::byte* table : tables) {
+    std::vector<std::byte> host(table_bytes);
+    KV_TRY(cache.device().download(table, host));
+    KV_TRY(add_blocks(writer, host));
+  }
   KV_TRY(writer.commit(manifest));
   return summary;
 }

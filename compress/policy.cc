@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "compress/compact/compact.h"
-#include "compress/quant.h"
+#include "compress/quant/kvarn.h"
+#include "compress/quant/oscar.h"
+#include "compress/quant/quant.h"
 #include "compress/split.h"
 #include "runtime/json_value.h"
 
@@ -16,12 +18,14 @@ constexpr std::string_view kFull = "full";
 struct Method {
   std::string_view name;
   std::string_view form;
-  StagePointer (*parse)(std::string_view arguments);
+  TilingPointer (*parse)(std::string_view arguments);
 };
 
-// In the order in which their stages run.
+// One of these may follow a compaction, or stand alone.
 constexpr Method kMethods[] = {
     {"quant", kQuantForm, parse_quant},
+    {"kvarn", kKvarnForm, parse_kvarn},
+    {"oscar", kOscarForm, parse_oscar},
 };
 
 Error invalid(std::string_view text, std::string_view cause) {
@@ -39,7 +43,6 @@ Status in_layer(const Status& status, int layer) {
 
 Result<Policy> Policy::parse(std::string_view text) {
   Policy policy;
-  const Method* earliest = std::begin(kMethods);
   for (const std::string_view part : split(text, '+')) {
     if (part == kFull) continue;
     const std::string_view name = part.substr(0, part.find(':'));
@@ -53,54 +56,71 @@ Result<Policy> Policy::parse(std::string_view text) {
     }
     const Method* method = std::ranges::find(kMethods, name, &Method::name);
     if (method == std::end(kMethods)) return invalid(text, "names an unknown method");
-    if (method < earliest) return invalid(text, "has a stage twice or out of order");
-    earliest = method + 1;
-
-    const StagePointer stage = method->parse(arguments);
-    if (stage == nullptr) return invalid(text, fmt::format("has wrong settings for {}", name));
+    if (policy.tiling_) return invalid(text, "has a stage twice or out of order");
+    policy.tiling_ = method->parse(arguments);
+    if (!policy.tiling_) return invalid(text, fmt::format("has wrong settings for {}", name));
     if (!policy.text_.empty()) policy.text_ += '+';
-    policy.text_ += stage->text();
-    policy.stages_.push_back(stage);
+    policy.text_ += policy.tiling_->text();
   }
   if (policy.text_.empty()) policy.text_ = kFull;
   return policy;
 }
 
-Status Policy::apply(KvCache& cache, const Progress& progress) const {
+Status Policy::apply(const Model& model, KvCache& cache, const Progress& progress) const {
   if (compacts()) {
     return fail(ErrorCode::kInvalid, "the policy {} needs a context to calibrate on", text_);
   }
-  return apply_stages(cache, progress);
+  return quantize(model, cache, progress);
 }
 
-Status Policy::apply_stages(KvCache& cache, const Progress& progress) const {
+Status Policy::apply(KvCache& cache, Study& study, const Progress& progress) const {
+  const Model& model = study.forward().model();
+  if (compaction_) {
+    SegmentView head{.format = exact_format(cache.shape())};
+    head.format.biased = true;
+    KV_ASSIGN(const std::vector<Coding> all, codings(model, progress));
+    const SegmentFormat format =
+        tiling_ && tiling_->on_device() ? all.front().piece(head, 0, 0).format : head.format;
+    KV_TRY(compact::compact_cache(cache, study, *compaction_, format, progress));
+  }
+  return quantize(model, cache, progress);
+}
+
+Status Policy::quantize(const Model& model, KvCache& cache, const Progress& progress) const {
+  KV_ASSIGN(const Sealer quantize_layer, quantizer(model, progress));
   for (int layer = 0; layer < cache.layers(); ++layer) {
     KV_TRY(progress("compress", layer, cache.layers()));
-    KV_TRY(apply_to_layer(cache, layer));
+    KV_TRY(quantize_layer(cache, layer));
   }
   return progress("compress", cache.layers(), cache.layers());
 }
 
-Status Policy::apply(KvCache& cache, Study& study, const Progress& progress) const {
-  if (compaction_) {
-    SegmentView head{.format = exact_format(cache.shape()), .entries = 1};
-    head.format.biased = true;
-    const SegmentFormat format = predict(head).front().format;
-    KV_TRY(compact::compact_cache(cache, study, *compaction_, format, progress));
+Result<std::vector<Coding>> Policy::codings(const Model& model, const Progress& progress) const {
+  if (!tiling_) return std::vector<Coding>();
+  const Calibration* calibration = nullptr;
+  if (tiling_->calibrated() && model.calibration) {
+    KV_ASSIGN(calibration, model.calibration(model, progress));
   }
-  return apply_stages(cache, progress);
+  return tiling_->codings(model.config.layers * model.config.heads.kv_heads, calibration);
 }
 
-Status Policy::apply_to_layer(KvCache& cache, int layer) const {
-  cache.close(layer);
-  for (const StagePointer& stage : stages_) KV_TRY(in_layer(stage->apply(cache, layer), layer));
-  return {};
+Result<Sealer> Policy::quantizer(const Model& model, const Progress& progress) const {
+  KV_ASSIGN(std::vector<Coding> all, codings(model, progress));
+  return Sealer([tiling = tiling_, all = std::move(all)](KvCache& cache, int layer) -> Status {
+    cache.close(layer);
+    return tiling ? in_layer(tiling->apply(cache, layer, all), layer) : Status();
+  });
 }
 
-Sealer Policy::sealer() const {
-  return [stages = stages_](KvCache& cache, int layer) -> Status {
-    for (const StagePointer& stage : stages) KV_TRY(in_layer(stage->seal(cache, layer), layer));
-    return {};
+// Most answers end before they fill a tile, and so never ask for the calibration.
+Sealer Policy::sealer(const Model& model) const {
+  if (!tiling_) return nullptr;
+  return [policy = *this, &model, all = std::make_shared<std::vector<Coding>>()](
+             KvCache& cache, int layer) -> Status {
+    if (all->empty()) {
+      KV_ASSIGN(*all, policy.codings(model, no_progress));
+    }
+    return in_layer(policy.tiling_->seal(cache, layer, *all), layer);
   };
 }
 
@@ -113,17 +133,11 @@ SegmentView Policy::compacted_head(const HeadShape& shape, int tokens) const {
   return head;
 }
 
-std::vector<SegmentView> Policy::predict(SegmentView head) const {
-  std::vector<SegmentView> views = {head};
-  for (const StagePointer& stage : stages_) views = stage->predict(views);
-  return views;
-}
-
 size_t Policy::predict_bytes(const ModelConfig& config, int tokens) const {
-  size_t bytes = 0;
-  for (const SegmentView& view : predict(compacted_head(config.heads, tokens)))
-    bytes += true_bytes(view.format, view.entries);
-  return bytes * config.layers * config.heads.kv_heads;
+  const SegmentView head = compacted_head(config.heads, tokens);
+  const int heads = config.layers * config.heads.kv_heads;
+  return tiling_ ? tiling_->predict_bytes(head, heads)
+                 : true_bytes(head.format, head.entries) * heads;
 }
 
 }  // namespace kvkeep

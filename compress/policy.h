@@ -16,8 +16,9 @@
 
 namespace kvkeep {
 
-class Stage;
 class Study;
+class Tiling;
+struct Coding;
 
 // The smallest policy that is near lossless on every test model; see docs/policies.md.
 inline constexpr std::string_view kDefaultPolicy = "quant:k4v4";
@@ -35,7 +36,7 @@ class Policy {
   const std::string& text() const { return text_; }
 
   // Whether the cache stays as it is, so that its divergence is 0 without measuring.
-  bool lossless() const { return stages_.empty() && !compacts(); }
+  bool lossless() const { return tiling_ == nullptr && !compacts(); }
 
   // Whether it drops entries, and so needs a Study.
   bool compacts() const { return compaction_.has_value(); }
@@ -43,16 +44,18 @@ class Policy {
   // Compresses a prefilled cache a layer at a time, letting go of each layer's exact entries as it
   // goes. Reports layers as the stage "compress". Errors, such as a NaN, name the layer. To keep
   // the full cache too, apply it to a share(). Fails with kInvalid if the policy compacts().
-  Status apply(KvCache& cache, const Progress& progress = no_progress) const;
+  // At its first need of the model's calibration, it has that made.
+  Status apply(const Model& model, KvCache& cache, const Progress& progress = no_progress) const;
   // The same for any policy. One that compacts works only through this, on a 16-bit prefill of the
   // study's tokens, and first reports the stages "calibrate" and "compact". Where the model's
   // window has no room left for its prompts, it fails with kInvalid: leave kStudyRoom positions.
   Status apply(KvCache& cache, Study& study, const Progress& progress = no_progress) const;
-  // The stages after any compaction.
-  Status apply_to_layer(KvCache& cache, int layer) const;
+  // Gives the function that does to one layer what follows any compaction.
+  Result<Sealer> quantizer(const Model& model, const Progress& progress = no_progress) const;
 
-  // Keeps a growing cache under the policy, tile by tile: for GenerateOptions and Sequence.
-  Sealer sealer() const;
+  // Keeps a growing cache of `model`, which outlives it, under the policy, tile by tile: for
+  // GenerateOptions and Sequence.
+  Sealer sealer(const Model& model) const;
 
   // What KvCache::bytes() will be after apply() to a prefill of `tokens` tokens. For a policy that
   // compacts, it is an estimate: heads of even length, and no template.
@@ -64,12 +67,12 @@ class Policy {
  private:
   Policy() = default;
 
-  std::vector<SegmentView> predict(SegmentView head) const;
-  Status apply_stages(KvCache& cache, const Progress& progress) const;
+  Result<std::vector<Coding>> codings(const Model& model, const Progress& progress) const;
+  Status quantize(const Model& model, KvCache& cache, const Progress& progress) const;
 
   std::string text_;
   std::optional<compact::Settings> compaction_;
-  std::vector<std::shared_ptr<const Stage>> stages_;
+  std::shared_ptr<const Tiling> tiling_;
 };
 
 }  // namespace kvkeep

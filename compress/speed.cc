@@ -4,7 +4,6 @@
 #include <random>
 
 #include "base/stopwatch.h"
-#include "compress/repack_layer.h"
 #include "kernels/float16.h"
 #include "runtime/generate.h"
 
@@ -36,26 +35,6 @@ Status fill_randomly(Device& device, std::span<const Segment> segments) {
   return {};
 }
 
-Status fill_first_layer(KvCache& cache, const Policy& policy) {
-  SegmentView shape = policy.compacted_head(cache.shape(), cache.position());
-  shape.slots = round_up(shape.entries, kSlotStep);
-  KV_ASSIGN(const std::vector<Segment> exact,
-            allocate_segments(cache.device(), std::vector(cache.shape().kv_heads, shape)));
-  KV_TRY(fill_randomly(cache.device(), exact));
-  for (int head = 0; head < cache.shape().kv_heads; ++head) {
-    cache.replace(0, head, {&exact[head], 1});
-  }
-  return policy.apply_to_layer(cache, 0);
-}
-
-Status copy_first_layer(KvCache& cache, int layer) {
-  return repack_layer(cache, 0, layer, [](std::span<const SegmentView> head) {
-    std::vector<Piece> pieces;
-    for (const SegmentView& view : head) pieces.push_back(whole(view));
-    return pieces;
-  });
-}
-
 std::vector<int32_t> random_ids(const ModelConfig& config, int count) {
   std::mt19937 random;
   std::vector<int32_t> ids(count);
@@ -70,8 +49,18 @@ Result<KvCache> random_cache(const Model& model, const Policy& policy, int depth
   KvCache cache(model);
   if (depth == 0) return cache;
   cache.advance(depth);
-  KV_TRY(fill_first_layer(cache, policy));
-  for (int layer = 1; layer < cache.layers(); ++layer) KV_TRY(copy_first_layer(cache, layer));
+  SegmentView shape = policy.compacted_head(cache.shape(), depth);
+  shape.slots = round_up(shape.entries, kSlotStep);
+  KV_ASSIGN(const Sealer quantize, policy.quantizer(model));
+  for (int layer = 0; layer < cache.layers(); ++layer) {
+    KV_ASSIGN(const std::vector<Segment> exact,
+              allocate_segments(cache.device(), std::vector(cache.shape().kv_heads, shape)));
+    KV_TRY(fill_randomly(cache.device(), exact));
+    for (int head = 0; head < cache.shape().kv_heads; ++head) {
+      cache.replace(layer, head, {&exact[head], 1});
+    }
+    KV_TRY(quantize(cache, layer));
+  }
   KV_TRY(cache.device().finish());
   return cache;
 }
@@ -81,7 +70,7 @@ Result<double> time_decode(Forward& forward, const KvCache& context, const Polic
   KV_TRY(check_count("the number of steps", steps, 1, kMaxPosition));
   KV_TRY(check_count("the number of sequences", sequences, 1, forward.chunk_tokens()));
   const ModelConfig& config = forward.model().config;
-  const Sealer sealer = policy.sealer();
+  const Sealer sealer = policy.sealer(forward.model());
   std::vector<int32_t> ids = random_ids(config, sequences);
   std::vector<KvCache> caches;
   std::vector<Sequence> batch;

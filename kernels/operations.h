@@ -117,14 +117,22 @@ struct Attention {
 struct BasisEncoder {
   const float* keys = nullptr;    // stored key = key * this: the query matrix's inverse, transposed
   const float* values = nullptr;  // stored value = value * this: the output matrix's inverse
-  // Or null. How the quantizer passes one key channel's rounding error on to the others.
+  // Or null. An upper triangular F, with F F^T the second moment of the queries in the stored
+  // channels. A key u is rounded to r a channel at a time, each so as to cancel its own column of
+  // (u - r) F. One more row has the variance that this passes on to each channel, in rounding
+  // errors.
   const float* key_feedback = nullptr;
 };
 
+// The tiled format that Repack makes of an exact one.
+constexpr SegmentFormat quantized(SegmentFormat exact, int key_bits, int value_bits) {
+  return {exact.head_size, static_cast<int8_t>(key_bits), static_cast<int8_t>(value_bits),
+          exact.biased, KeyCentres::kShared};
+}
+
 // Fills `target` with target.entries entries of the exact segment `source`, from `first_entry` on.
-// An exact target gets a copy; a tiled one is rotated or encoded, balanced and quantized. Both are
-// biased or neither is, and the target has no centre weights. Every byte of the target's used tiles
-// is written. The two don't overlap.
+// A target of the source's format gets a copy, and one of a quantized() format the tiles that
+// tile_fit.h describes. Every byte of the target's used tiles is written. The two don't overlap.
 struct Repack {
   SegmentView source;
   int first_entry = 0;

@@ -122,6 +122,12 @@ Status add_file(const MappedFile& file, Checkpoint& checkpoint) {
   return {};
 }
 
+Status add_file_at(const std::filesystem::path& path, Checkpoint& checkpoint) {
+  KV_ASSIGN(const MappedFile file, map_file(path));
+  const Status status = add_file(file, checkpoint);
+  return status.ok() ? status : status.error().within(path.string());
+}
+
 Result<std::set<std::string>> file_names(const std::filesystem::path& folder) {
   const std::string whole = "model.safetensors";
   const std::filesystem::path index_path = folder / (whole + ".index.json");
@@ -165,15 +171,16 @@ Result<std::set<std::string>> read_shard_names(const std::filesystem::path& inde
   return names;
 }
 
+Result<Checkpoint> map_safetensors(const std::filesystem::path& path) {
+  Checkpoint checkpoint;
+  KV_TRY(add_file_at(path, checkpoint));
+  return checkpoint;
+}
+
 Result<Checkpoint> map_checkpoint(const std::filesystem::path& folder) {
   KV_ASSIGN(const std::set<std::string> names, file_names(folder));
   Checkpoint checkpoint;
-  for (const std::string& name : names) {
-    KV_ASSIGN(const MappedFile file, map_file(folder / name));
-    if (const Status status = add_file(file, checkpoint); !status.ok()) {
-      return status.error().within((folder / name).string());
-    }
-  }
+  for (const std::string& name : names) KV_TRY(add_file_at(folder / name, checkpoint));
   return checkpoint;
 }
 

@@ -43,5 +43,7 @@ Result<std::set<std::string>> read_shard_names(const std::filesystem::path& inde
 // Maps model.safetensors, or else the shards that model.safetensors.index.json lists. A file that
 // is cut off, or whose header doesn't account for every byte exactly once, is kDamaged.
 Result<Checkpoint> map_checkpoint(const std::filesystem::path& folder);
+// The same for one file of any name.
+Result<Checkpoint> map_safetensors(const std::filesystem::path& path);
 
 }  // namespace kvkeep

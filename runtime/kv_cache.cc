@@ -96,19 +96,20 @@ Status KvCache::reserve(int layer, int tokens) {
   return {};
 }
 
-Status KvCache::seal(int layer, int entries, SegmentFormat format) {
+Status KvCache::seal(int layer, std::span<const Segment> sealed) {
+  const size_t per_head = sealed.size() / shape_.kv_heads;
+  int entries = 0;
+  for (const Segment& segment : sealed.first(per_head)) entries += segment.view.entries;
   const int rest = open_entries(layer) - entries;
   KV_CHECK(entries > 0 && rest >= 0);
-  KV_ASSIGN(const std::vector<Segment> sealed,
-            repack_open(layer, {.entries = entries, .format = format}));
   // The rest moves to new memory, since other caches may share the old.
   KV_ASSIGN(const std::vector<Segment> open,
             repack_open(layer, {.first_entry = entries,
                                 .entries = rest,
                                 .format = exact_format(shape_),
                                 .spare_slots = round_up(rest, kTileSlots) + kTileSlots - rest}));
-  for (int head = 0; head < shape_.kv_heads; ++head) {
-    layers_[layer].heads[head].add_closed(sealed[head]);
+  for (size_t i = 0; i < sealed.size(); ++i) {
+    layers_[layer].heads[i / per_head].add_closed(sealed[i]);
   }
   set_open(layer, open);
   return {};

@@ -15,6 +15,8 @@ namespace kvkeep {
 // The keys and values of one sequence. Each layer's KV head is a list of closed segments, which
 // never change and which caches share, and then an open exact segment that takes new tokens. Heads
 // differ in their closed entries; a layer's open segments are equally long.
+//
+// A segment's basis is its head's row of a table that has one for every head, layer after layer.
 class KvCache {
  public:
   // Empty, at position 0. The model's device outlives the cache.
@@ -64,9 +66,9 @@ class KvCache {
     advance(tokens);
   }
 
-  // Turns the first `entries` open entries of each head of a layer into closed segments of
-  // `format`. The rest stay open. On failure nothing has changed.
-  Status seal(int layer, int entries, SegmentFormat format);
+  // Puts closed segments in the place of a layer's first open entries; the rest stay open. Each
+  // head in turn has as many segments, and as many entries. On failure nothing has changed.
+  Status seal(int layer, std::span<const Segment> sealed);
 
  private:
   friend class Forward;

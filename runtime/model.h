@@ -2,16 +2,20 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "base/hash.h"
+#include "base/progress.h"
 #include "base/result.h"
 #include "kernels/device.h"
 #include "runtime/config.h"
 
 namespace kvkeep {
 
+class Calibration;  // Of compress/quant.
 struct Checkpoint;
 
 // The vectors are fp32, in the device's memory, and null in a family that lacks them.
@@ -39,6 +43,12 @@ struct Model {
   const float* final_norm = nullptr;
   Weights head;
   const float* rope_frequencies = nullptr;
+
+  // Gives what the quantizers know of this model, which is made at first need and then lasts as
+  // long as the model. Empty for a model that has none.
+  std::function<Result<const Calibration*>(const Model&, const Progress&)> calibration;
+  // The tables of bases that its loaded contexts have, by content, so that they share one copy.
+  mutable std::map<Digest, std::weak_ptr<std::byte>> loaded_bases;
 };
 
 // Maps a folder's config.json and safetensors. Matrices keep their type and aren't copied on a CPU.

@@ -26,13 +26,20 @@ Result<std::vector<Segment>> allocate_segments(Device& device,
   return lay_out_segments(memory, shapes);
 }
 
+std::vector<SegmentView> views_of(std::span<const Segment> segments) {
+  std::vector<SegmentView> views;
+  for (const Segment& segment : segments) views.push_back(segment.view);
+  return views;
+}
+
 Result<std::vector<Segment>> repack_pieces(Device& device, std::span<const Piece> pieces) {
   std::vector<SegmentView> shapes;
   for (const Piece& piece : pieces) {
     shapes.push_back({.format = piece.format,
                       .entries = piece.entries,
                       .slots = round_up(piece.entries + piece.spare_slots, kSlotStep),
-                      .position_offset = piece.source.position_offset});
+                      .position_offset = piece.source.position_offset,
+                      .basis = piece.basis});
   }
   KV_ASSIGN(std::vector<Segment> segments, allocate_segments(device, shapes));
 
@@ -45,7 +52,7 @@ Result<std::vector<Segment>> repack_pieces(Device& device, std::span<const Piece
                source.slots == target.slots);
       device.copy(source.data, target.data, segment_bytes(source.format, source.slots));
     } else if (target.entries > 0) {
-      jobs.push_back({source, pieces[i].first_entry, target});
+      jobs.push_back({source, pieces[i].first_entry, target, pieces[i].encoder});
     }
   }
   if (!jobs.empty()) KV_TRY(device.repack(jobs));

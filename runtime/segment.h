@@ -37,6 +37,8 @@ std::vector<Segment> lay_out_segments(const Buffer& memory, std::span<const Segm
 // The same in new, zeroed memory.
 Result<std::vector<Segment>> allocate_segments(Device& device, std::span<const SegmentView> shapes);
 
+std::vector<SegmentView> views_of(std::span<const Segment> segments);
+
 // A run of an exact segment's entries, and the format that it is to have. A tiled segment can only
 // be taken whole, as it is.
 struct Piece {
@@ -45,9 +47,14 @@ struct Piece {
   int entries = 0;
   SegmentFormat format;
   int spare_slots = 0;  // Room to grow, for an open segment.
+  // Of a tiled format. The segment that is made doesn't own the basis.
+  const std::byte* basis = nullptr;
+  BasisEncoder encoder;
 };
 
-constexpr Piece whole(const SegmentView& view) { return {view, 0, view.entries, view.format}; }
+constexpr Piece whole(const SegmentView& view) {
+  return {.source = view, .entries = view.entries, .format = view.format, .basis = view.basis};
+}
 
 // Copies or quantizes each piece into a new segment, all in one allocation.
 // Fails with kInvalid if an entry to be quantized is not finite.

@@ -1,5 +1,6 @@
 #include "bench/gpu/model.h"
 
+#include "compress/quant/model_calibration.h"
 #include "compress/speed.h"
 
 namespace kvkeep {
@@ -29,6 +30,7 @@ Status ModelMeasures::load(const std::string& folder) {
   KV_ASSIGN(const ModelConfig config, read_model_config(folder));
   model_ = {};
   KV_ASSIGN(model_, random_model(device_, config));
+  set_neutral_calibration(model_);
   folder_ = folder;
   return {};
 }
@@ -63,7 +65,7 @@ Result<Measured> ModelMeasures::compress(const std::string& folder, const std::s
               KV_ASSIGN(KvCache cache, random_cache(model_, full, tokens));
               bytes = static_cast<double>(cache.bytes());
               KV_TRY(device_.finish());
-              return seconds_of([&] { return parsed.apply(cache); });
+              return seconds_of([&] { return parsed.apply(model_, cache); });
             }));
   return Measured{seconds, bytes};
 }

@@ -4,13 +4,13 @@
 
 #include <cstdio>
 
+#include "app/engine.h"
 #include "app/hub/hub.h"
 #include "app/probe_questions.h"
 #include "app/sources/text_file.h"
 #include "base/machine.h"
 #include "compress/divergence.h"
 #include "compress/policy.h"
-#include "kernels/cpu/device.h"
 #include "runtime/generate.h"
 #include "runtime/text/chat_template.h"
 
@@ -40,17 +40,18 @@ Status measure(const std::string& name, const std::string& path, std::span<char*
   KV_ASSIGN(const Tokenizer tokenizer, Tokenizer::load(location.folder));
   KV_ASSIGN(const ChatTemplate chat, ChatTemplate::load(location.folder, tokenizer));
   KV_ASSIGN(const std::string text, read_text(path, kMaxTextBytes));
-  const std::unique_ptr<Device> device = cpu::make_device(usable_cores());
-  KV_ASSIGN(const Model model, load_model(*device, location.folder));
+  KV_ASSIGN(OpenDevice device, open_device({DeviceKind::kCpu, usable_cores()}));
+  KV_ASSIGN(const Engine engine, Engine::load(std::move(device), location.folder));
 
-  Forward forward(model);
+  const Model& model = engine.model();
+  Forward& forward = engine.forward();
   KvCache full(model);
   KV_ASSIGN(const Reference reference, read_and_answer(forward, full, chat, {path, text}));
-  fmt::print("{}, {} tokens, {}\n", name, full.position(), device->describe());
+  fmt::print("{}, {} tokens, {}\n", name, full.position(), engine.device().describe());
   for (const char* policy_text : policies) {
     KV_ASSIGN(const Policy policy, Policy::parse(policy_text));
     KvCache cache = full.share();
-    KV_TRY(policy.apply(cache));
+    KV_TRY(policy.apply(model, cache));
     KV_ASSIGN(const double kl, reference.divergence(forward, cache));
     fmt::print("{:<32} {:5.2f} bits  kl {:.5f}\n", policy_text, 16.0 * cache.bytes() / full.bytes(),
                kl);

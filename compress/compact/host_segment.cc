@@ -28,8 +28,6 @@ struct Plane {
   Byte* data;
   PlaneLayout layout;
 
-  uint32_t mask() const { return (1U << layout.bits) - 1; }
-  Byte* word(int row, int column) const { return data + 4 * layout.word_index(row, column); }
   float scale(int column) const {
     return from_bf16(read<uint16_t>(data + layout.scales_offset() + 2 * column));
   }
@@ -38,11 +36,13 @@ struct Plane {
             from_fp16(read<uint16_t>(data + layout.centres_offset() + 2 * row))};
   }
 
-  float get(int row, int column) const {
-    const uint32_t code = read<uint32_t>(word(row, column)) >> layout.code_shift(row) & mask();
+  float get(int row, int column, bool is_keys = false) const {
+    const uint32_t code = layout.code(reinterpret_cast<const uint32_t*>(data), row, column);
     if (layout.exact()) return from_bf16(code);
     const auto [step, centre] = range(row);
-    return ((code - layout.middle_code()) * step + centre) * scale(column);
+    if (!is_keys) return ((code - layout.middle_code()) * step + centre) * scale(column);
+    return (code - layout.middle_code()) * step * scale(column) +
+           from_bf16(read<uint16_t>(data + layout.centres_offset() + 2 * row));
   }
 
   void set(int row, int column, float value) const {
@@ -51,9 +51,7 @@ struct Plane {
         layout.exact() ? to_bf16(value)
                        : static_cast<uint32_t>(
                              fit::centred_code(value / scale(column), range(row), middle) + middle);
-    const int shift = layout.code_shift(row);
-    write((read<uint32_t>(word(row, column)) & ~(mask() << shift)) | code << shift,
-          word(row, column));
+    layout.set_code(reinterpret_cast<uint32_t*>(data), row, column, code);
   }
 };
 
@@ -142,7 +140,7 @@ void HostSegment::take_keys(const HostSegment& tiled) {
       continue;
     }
     for (int slot = 0; slot < std::min(kTileSlots, entries() - first); ++slot) {
-      for (size_t i = 0; i < key.size(); ++i) key[i] = from.get(i, slot);
+      for (size_t i = 0; i < key.size(); ++i) key[i] = from.get(i, slot, /*is_keys=*/true);
       rotate_channels(key);
       for (size_t i = 0; i < key.size(); ++i) to.set(i, slot, key[i]);
     }
@@ -187,12 +185,6 @@ Result<std::vector<HostSegment>> quantize(Device& device, std::span<const HostSe
     result.push_back(std::move(host));
   }
   return result;
-}
-
-std::vector<SegmentView> views_of(std::span<const Segment> segments) {
-  std::vector<SegmentView> views;
-  for (const Segment& segment : segments) views.push_back(segment.view);
-  return views;
 }
 
 }  // namespace kvkeep::compact

@@ -46,6 +46,4 @@ Result<std::vector<Segment>> upload(Device& device, std::span<const HostSegment>
 Result<std::vector<HostSegment>> quantize(Device& device, std::span<const HostSegment> segments,
                                           SegmentFormat format);
 
-std::vector<SegmentView> views_of(std::span<const Segment> segments);
-
 }  // namespace kvkeep::compact

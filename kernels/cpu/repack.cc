@@ -75,6 +75,7 @@ bool fill_tile(const Repack& job, int index) {
     gather(job.source, first_entry, entries, layout, tile);
     return true;
   }
+  KV_CHECK(layout.format.key_centres == KeyCentres::kShared);
   thread_local Scratch scratch;
   const TileLayout exact_layout{job.source.format, layout.slots};
   auto* exact = reinterpret_cast<std::byte*>(scratch.floats(exact_layout.bytes() / sizeof(float)));

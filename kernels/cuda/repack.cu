@@ -1,57 +1,12 @@
 // Copies or quantizes planes, one to a block at a time, by the steps of kernels/tile_fit.h.
-//
-// A plane's floats don't fit every card's shared memory, so they lie in global scratch, once by
-// rows and once by columns. Each step is then a thread for each row or column, with coalesced
-// loads.
-#include "kernels/cuda/attention.h"
+#include "kernels/cuda/fit_keys.cuh"
+#include "kernels/cuda/fit_values.cuh"
 #include "kernels/cuda/repack.h"
-#include "kernels/cuda/warp.cuh"
-#include "kernels/tile_fit.h"
 
 namespace kvkeep::cuda {
 namespace {
 
-constexpr int kRepackThreads = 256;  // At least a plane's rows, and its columns.
-static_assert(kRepackThreads >= kMaxHeadSize && kRepackThreads >= kTileSlots);
 constexpr int kLaneChannels = kMaxHeadSize / kLanes;
-
-// One plane of one tile of a job's target.
-struct PlaneJob {
-  SegmentView source;
-  int first_entry;
-  int entries;
-  bool is_keys;
-  PlaneLayout layout;
-  std::byte* target;
-  const float* encoder;  // Null for the Hadamard rotation.
-
-  // The rows and columns that hold entries.
-  KV_DEVICE int rows() const { return is_keys ? layout.rows : entries; }
-  KV_DEVICE int columns() const { return is_keys ? entries : layout.columns; }
-
-  // The bf16 bits of an element; zero in the padding.
-  KV_DEVICE uint32_t element(int slot, int channel) const {
-    if (slot >= entries || channel >= source.format.head_size) return 0;
-    return exact_element(source, is_keys, first_entry + slot, channel);
-  }
-
-  KV_DEVICE uint32_t bias(int slot) const {
-    return slot < entries ? bias_of(source, first_entry + slot) : 0;
-  }
-};
-
-KV_DEVICE void store_half(std::byte* numbers, int index, uint32_t bits) {
-  reinterpret_cast<uint16_t*>(numbers)[index] = bits;
-}
-
-KV_DEVICE float block_max(float value) {
-  __shared__ float warp_values[kRepackThreads / kLanes];
-  value = warp_max(value);
-  __syncthreads();
-  if (lane_index() == 0) warp_values[warp_index()] = value;
-  __syncthreads();
-  return warp_max(warp_values[lane_index() % (kRepackThreads / kLanes)]);
-}
 
 KV_DEVICE void copy_plane(const PlaneJob& job) {
   for (int word = thread_index(); word < job.layout.bytes() / 4; word += kRepackThreads) {
@@ -61,46 +16,6 @@ KV_DEVICE void copy_plane(const PlaneJob& job) {
         job.is_keys ? job.element(column, row) | job.element(column, row + 1) << 16
                     : job.element(row, column) | job.element(row + 1, column) << 16;
   }
-}
-
-// The rotated elements of a plane, in global memory, and the state of its fit, in shared memory.
-struct Fit {
-  float* by_rows;     // [row][column]
-  float* by_columns;  // [column][row]
-  float* gains;
-  fit::RowSpread* spreads;
-  fit::Range* ranges;
-};
-
-// Calls visit(index, element) along this thread's line, which is column `thread` of a matrix.
-template <class Visit>
-KV_DEVICE void walk(const float* matrix, int stride, int count, const Visit& visit) {
-  for (int first = 0; first < count; first += kSlotStep) {
-    float elements[kSlotStep];
-    KV_UNROLL
-    for (int i = 0; i < kSlotStep; ++i) {
-      elements[i] = load<float>(matrix + min(first + i, count - 1) * stride + thread_index());
-    }
-    KV_UNROLL
-    for (int i = 0; i < kSlotStep; ++i) {
-      if (first + i < count) visit(first + i, elements[i]);
-    }
-  }
-}
-
-// Visits this thread's row, each element times its column's gain.
-template <class Visit>
-KV_DEVICE void walk_row(const PlaneJob& job, const Fit& state, const Visit& visit) {
-  walk(state.by_columns, job.layout.rows, job.columns(),
-       [&](int column, float element) { visit(element * state.gains[column]); });
-}
-
-KV_DEVICE fit::RowStatistics row_statistics(const PlaneJob& job, const Fit& state) {
-  fit::RowStatistics row{0, 0, FLT_MAX, -FLT_MAX};
-  walk_row(job, state, [&](float x) {
-    row = {row.sum + x, row.squares + x * x, fminf(row.lowest, x), fmaxf(row.highest, x)};
-  });
-  return row;
 }
 
 // The largest element's bf16 bits, without the sign.
@@ -175,71 +90,6 @@ KV_DEVICE void encode(const PlaneJob& job, float magnitude, const Fit& state) {
   }
 }
 
-KV_DEVICE void balance(const PlaneJob& job, const Fit& state) {
-  const int line = thread_index();
-  state.gains[line] = 1;
-  state.spreads[line] = {};
-  __syncthreads();
-  for (int round = job.is_keys ? -1 : 0; round < fit::kBalanceRounds; ++round) {
-    if (round >= 0 && line < job.rows()) {
-      const fit::RowStatistics row = row_statistics(job, state);
-      state.spreads[line] = fit::row_spread(row.sum, row.squares, job.columns());
-    }
-    __syncthreads();
-    if (line < job.columns()) {
-      float squares = 0;
-      float overlap = 0;
-      walk(state.by_rows, job.layout.columns, job.rows(), [&](int row, float element) {
-        const float weighted = element * state.spreads[row].precision;
-        squares += weighted * element;
-        overlap += weighted * state.spreads[row].mean;
-      });
-      state.gains[line] = fit::column_gain(squares, overlap, job.rows());
-    }
-    __syncthreads();
-  }
-}
-
-KV_DEVICE void store_scales(const PlaneJob& job, float magnitude, const Fit& state) {
-  const int line = thread_index();
-  float peak = 0;
-  if (line < job.rows()) walk_row(job, state, [&](float x) { peak = fmaxf(peak, fabsf(x)); });
-  peak = block_max(peak);
-  if (line < job.layout.columns) {
-    const uint32_t scale = line < job.columns()
-                               ? pack_bf16(fit::column_scale(state.gains[line], peak, magnitude), 0)
-                               : 0;
-    store_half(job.target + job.layout.scales_offset(), line, scale);
-    if (scale != 0) state.gains[line] = magnitude / bf16_of(scale, 0);
-  }
-  __syncthreads();
-}
-
-KV_DEVICE void store_ranges(const PlaneJob& job, const Fit& state) {
-  const int row = thread_index();
-  const float middle = job.layout.middle_code();
-  fit::Range range;
-  if (row < job.rows()) {
-    range = fit::initial_range(row_statistics(job, state), job.columns(), job.layout);
-    for (int round = 0; round < fit::fit_rounds(job.layout.bits); ++round) {
-      fit::FitSums sums;
-      walk_row(job, state, [&](float x) {
-        const float c = fit::centred_code(x, range, middle);
-        const float y = x - range.centre;
-        sums = {sums.c + c, sums.cc + c * c, sums.y + y, sums.cy + c * y};
-      });
-      range = fit::refit(range, sums, job.columns(), middle);
-    }
-  }
-  if (row < job.layout.rows) {
-    const uint32_t stored = pack_fp16(range.step, range.centre);
-    store_half(job.target + job.layout.steps_offset(), row, stored);
-    store_half(job.target + job.layout.centres_offset(), row, stored >> 16);
-    state.ranges[row] = {fp16_of(stored, 0), fp16_of(stored, 1)};
-  }
-  __syncthreads();
-}
-
 // Writes this thread's column of 16 rows of 3-bit codes. Both threads of a shared word take part.
 KV_DEVICE void store_three_bits(const PlaneJob& job, int row, NibbleWords codes) {
   const int column = thread_index();
@@ -259,22 +109,24 @@ KV_DEVICE void store_codes(const PlaneJob& job, const Fit& state) {
   if (column >= (Bits == 3 ? round_up(fields.columns, kLanes) : fields.columns)) return;
   uint32_t word = 0;
   uint32_t earlier = 0;
-  // Threads that only fill a warp stay within the scratch, since by_columns follows by_rows.
-  walk(state.by_rows, fields.columns, fields.rows, [&](int row, float element) {
-    if (row < job.rows() && column < job.columns()) {
-      const float code =
-          fit::centred_code(element * state.gains[column], state.ranges[row], middle);
-      word |= static_cast<uint32_t>(code + middle) << fields.code_shift(row);
-    }
-    if ((row + 1) % fields.rows_per_word() != 0) return;
-    if (Bits != 3) {
-      reinterpret_cast<uint32_t*>(job.target)[fields.word_index(row, column)] = word;
-    } else if ((row + 1) % 16 == 0) {
-      store_three_bits(job, row, {earlier, word});
-    }
-    earlier = word;
-    word = 0;
-  });
+  // Threads that only fill a warp stay within the scratch: by_columns follows by_rows, and a key
+  // plane that doesn't fill its warps is not a whole tile.
+  walk(job.is_keys ? state.by_columns : state.by_rows, fields.columns, fields.rows,
+       [&](int row, float element) {
+         if (row < job.rows() && column < job.columns()) {
+           const float code =
+               fit::centred_code(element * state.gains[column], state.ranges[row], middle);
+           word |= static_cast<uint32_t>(code + middle) << fields.code_shift(row);
+         }
+         if ((row + 1) % fields.rows_per_word() != 0) return;
+         if (Bits != 3) {
+           reinterpret_cast<uint32_t*>(job.target)[fields.word_index(row, column)] = word;
+         } else if ((row + 1) % 16 == 0) {
+           store_three_bits(job, row, {earlier, word});
+         }
+         earlier = word;
+         word = 0;
+       });
 }
 
 KV_DEVICE void quantize_plane(const PlaneJob& job, const Fit& state, int* not_finite) {
@@ -289,9 +141,11 @@ KV_DEVICE void quantize_plane(const PlaneJob& job, const Fit& state, int* not_fi
   } else {
     encode(job, magnitude, state);
   }
-  balance(job, state);
-  store_scales(job, magnitude, state);
-  store_ranges(job, state);
+  if (job.is_keys) {
+    fit_keys(job, magnitude, state);
+  } else {
+    fit_values(job, magnitude, state);
+  }
   if (job.layout.bits == 2) {
     store_codes<2>(job, state);
   } else if (job.layout.bits == 3) {
@@ -325,7 +179,8 @@ __global__ void __launch_bounds__(kRepackThreads, kRepackBlocksPerMultiprocessor
                        is_keys,
                        is_keys ? layout.keys() : layout.values(),
                        is_keys ? tile : tile + layout.values_offset(),
-                       is_keys ? repack.encoder.keys : repack.encoder.values};
+                       is_keys ? repack.encoder.keys : repack.encoder.values,
+                       repack.encoder.key_feedback};
     if (is_keys && layout.format.biased && thread_index() < layout.slots) {
       store_half(tile + layout.biases_offset(), thread_index(), job.bias(thread_index()));
     }

@@ -1,2 +1,2 @@
-kvkeep_test(compress_test kvkeep_compress kvkeep_runtime_support kvkeep_cpu)
+kvkeep_test(compress_test kvkeep_compress kvkeep_runtime_support kvkeep_cpu kvkeep_reference)
 add_subdirectory(suite)

@@ -46,11 +46,11 @@ class Compaction : public TinyRun {
  protected:
   static constexpr int kHeads = 6;
 
-  // The mean squared error of the logits of other tokens than the fit saw.
-  double error(const KvCache& cache, const KvCache& full) {
+  // The mean squared error of the logits of `ids`: by default, other tokens than the fit saw.
+  double error(const KvCache& cache, const KvCache& full, const Ids& ids = random_ids(40, 2)) {
     const auto logits = [&](const KvCache& context) {
       KvCache shared = context.share();
-      return feed(forward_, shared, random_ids(40, 2), 40);
+      return feed(forward_, shared, ids, ids.size());
     };
     const std::vector<float> ours = logits(cache);
     const std::vector<float> exact = logits(full);
@@ -111,8 +111,13 @@ TEST_F(Compaction, RefittingFollowsTheFullCacheMoreCloselyThanEvicting) {
   EXPECT_LT(loss("surgeon:keep=0.3,on-policy"), 1.2 * surgeon);
   EXPECT_LT(loss("surgeon:keep=0.3,published"), loss("kvzip:keep=0.3"));
   EXPECT_LT(loss("surgeon:keep=0.3+quant:k8v8"), 1.05 * surgeon);
-  EXPECT_LT(loss("surgeon:keep=0.3+quant:k2v2"),
-            loss("surgeon:keep=0.3,without=rounding+quant:k2v2"));
+
+  // Rounding inside the fit moves the errors away from queries like the fit's own: quotes.
+  const auto loss_on_quote = [&](const char* policy) {
+    return error(context.under(policy), context.full, random_ids(64, 1));
+  };
+  EXPECT_LT(loss_on_quote("surgeon:keep=0.3+quant:k2v2"),
+            loss_on_quote("surgeon:keep=0.3,without=rounding+quant:k2v2"));
 }
 
 TEST_F(Compaction, NeitherSharedWorkNorThreadsChangeTheResult) {
@@ -170,7 +175,7 @@ TEST_F(Compaction, SaysWhatItCannotWorkOn) {
   Prefilled context(forward_, random_ids(100, 1));
   KvCache tiled = context.under("quant:k4v4");
   EXPECT_TRUE(fails_with(policy.apply(tiled, context.study), ErrorCode::kInvalid, "16-bit"));
-  EXPECT_TRUE(fails_with(policy.apply(tiled), ErrorCode::kInvalid, "calibrate"));
+  EXPECT_TRUE(fails_with(policy.apply(model_, tiled), ErrorCode::kInvalid, "calibrate"));
 
   const Progress stop = [](auto...) -> Status { return fail(ErrorCode::kCancelled, "stop"); };
   EXPECT_TRUE(fails_with(policy.apply(context.full, context.study, stop), ErrorCode::kCancelled));

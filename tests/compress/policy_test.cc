@@ -13,6 +13,9 @@ TEST(PolicyText, HasOneSpelling) {
   const std::pair<const char*, const char*> cases[] = {
       {"full", "full"},
       {"quant:k2v8", "quant:k2v8"},
+      {"quant:bits=2.50,recent=0", "quant:bits=2.5,recent=0"},
+      {"surgeon:keep=0.1+kvarn:k4v2", "surgeon:keep=0.1+kvarn:k4v2"},
+      {"oscar:k2v2", "oscar:k2v2"},
       {"full+quant:k4v2", "quant:k4v2"},
       {"quant:k4v4,recent=007,first=0", "quant:k4v4,first=0,recent=7"},
       {"quant:k4v4,first=16", "quant:k4v4"},
@@ -26,10 +29,29 @@ TEST(PolicyText, HasOneSpelling) {
 }
 
 TEST(PolicyText, AnErrorListsTheValidFormsOnOneLine) {
-  for (const char* text :
-       {"", "+", "full+", "full:1", "quant", "quant:", "quant:k3v2", "quant:k4", "quant:k16v16",
-        "quant:v4k4", "quant:k4v2,", "quant:k4v2,first=-1", "quant:k4v2,recent=99999999999",
-        "quant:k4v2,recent=1x", "quant:k4v2+quant:k2v2", "magic:keep=0.5", "a\nb\xff"}) {
+  for (const char* text : {"",
+                           "+",
+                           "full+",
+                           "full:1",
+                           "quant",
+                           "quant:",
+                           "quant:k5v2",
+                           "quant:bits=1.9",
+                           "quant:bits=nan",
+                           "quant:bits=8.1",
+                           "kvarn:k2v4",
+                           "oscar:k4v4",
+                           "kvarn:k2v2+quant:k4v4",
+                           "quant:k4",
+                           "quant:k16v16",
+                           "quant:v4k4",
+                           "quant:k4v2,",
+                           "quant:k4v2,first=-1",
+                           "quant:k4v2,recent=99999999999",
+                           "quant:k4v2,recent=1x",
+                           "quant:k4v2+quant:k2v2",
+                           "magic:keep=0.5",
+                           "a\nb\xff"}) {
     const Result<Policy> policy = Policy::parse(text);
     ASSERT_TRUE(fails_with(policy, ErrorCode::kInvalid, "; quant:kNvM")) << text;
     EXPECT_EQ(policy.error().message.find('\n'), std::string::npos);
@@ -49,7 +71,7 @@ TEST_F(PolicyTest, KeepsTheFirstAndRecentTokensExact) {
   joined.append(compressed("full", 200));
   joined.append(compressed("quant:k8v8,first=0,recent=20", 100));
   const std::vector<float> before = ask(model_, joined);
-  must(must(Policy::parse("quant:k8v8,first=10,recent=110")).apply(joined));
+  must(must(Policy::parse("quant:k8v8,first=10,recent=110")).apply(model_, joined));
   EXPECT_EQ(outline(joined), "7x16 3x16 187x8 10x16 80x8 20x16");
   EXPECT_LT(largest_difference(ask(model_, joined), before), 0.3);
 }
@@ -59,7 +81,7 @@ TEST_F(PolicyTest, ABiasedSegmentHasNoExactWindows) {
   const SegmentView compacted{
       .format = {.head_size = 64, .biased = true}, .entries = 20, .slots = 32};
   cache.replace(2, 1, must(allocate_segments(*device_, {&compacted, 1})));
-  must(must(Policy::parse("quant:k4v2")).apply(cache));
+  must(must(Policy::parse("quant:k4v2")).apply(model_, cache));
   EXPECT_EQ(outline(cache), "20x4");
   EXPECT_TRUE(cache.segments(2, 1).front().view.format.biased);
 }
@@ -83,9 +105,9 @@ TEST_F(PolicyTest, LetsGoOfTheFullCacheUnlessItIsShared) {
   const Policy policy = must(Policy::parse("quant:k2v2"));
 
   KvCache shared = cache.share();
-  must(policy.apply(shared));
+  must(policy.apply(model_, shared));
   EXPECT_EQ(ask(model_, cache), before);
-  must(policy.apply(cache));
+  must(policy.apply(model_, cache));
   EXPECT_TRUE(exact.expired());
 }
 
@@ -94,15 +116,15 @@ TEST_F(PolicyTest, ANanIsAnErrorThatNamesTheLayer) {
   const uint16_t nan = 0x7fc0;
   must(device_->upload(std::as_bytes(std::span(&nan, 1)),
                        cache.segments(2, 1).front().view.tile_data(1)));
-  EXPECT_TRUE(
-      fails_with(must(Policy::parse("quant:k4v4")).apply(cache), ErrorCode::kInvalid, "layer 2: "));
+  EXPECT_TRUE(fails_with(must(Policy::parse("quant:k4v4")).apply(model_, cache),
+                         ErrorCode::kInvalid, "layer 2: "));
 }
 
 TEST_F(PolicyTest, SealsTilesAsGenerationGoesOn) {
   const Policy policy = must(Policy::parse("quant:k4v2,first=10,recent=50"));
   const auto after = [&](KvCache cache, int prompt, int max_tokens) {
     must(generate(forward_, cache, random_ids(prompt, 3),
-                  {.max_tokens = max_tokens, .sealer = policy.sealer()}));
+                  {.max_tokens = max_tokens, .sealer = policy.sealer(model_)}));
     return outline(cache);
   };
   EXPECT_EQ(after(KvCache(model_), 4, 185), "188x16");

@@ -16,7 +16,7 @@ class TinyRun : public testing::Test {
   KvCache compressed(std::string_view policy, int tokens) {
     KvCache cache(model_);
     feed(forward_, cache, random_ids(tokens, 1), 0);
-    must(must(Policy::parse(policy)).apply(cache));
+    must(must(Policy::parse(policy)).apply(model_, cache));
     return cache;
   }
 

@@ -5,6 +5,7 @@
 #include "compress/context_record.h"
 #include "compress/fields.h"
 #include "compress/policy.h"
+#include "compress/quant/model_calibration.h"
 #include "kernels/cpu/device.h"
 #include "tests/fuzz/memory_store.h"
 #include "tests/fuzz/targets.h"
@@ -17,16 +18,20 @@ constexpr std::string_view kName = "notes";
 
 const Model& model() {
   static const std::unique_ptr<Device> device = cpu::make_device(1);
-  static const Model tiny =
-      *random_model(*device, {.family = "llama",
-                              .layers = 2,
-                              .hidden_size = 32,
-                              .mlp_size = 32,
-                              .vocabulary = 96,
-                              .window = 1024,
-                              .heads = {.query_heads = 1, .kv_heads = 1, .head_size = 32},
-                              .rope = plain_rope(32, 10000),
-                              .norm_epsilon = 1e-5F});
+  static const Model tiny = [] {
+    Model made =
+        *random_model(*device, {.family = "llama",
+                                .layers = 2,
+                                .hidden_size = 32,
+                                .mlp_size = 32,
+                                .vocabulary = 96,
+                                .window = 1024,
+                                .heads = {.query_heads = 1, .kv_heads = 1, .head_size = 32},
+                                .rope = plain_rope(32, 10000),
+                                .norm_epsilon = 1e-5F});
+    set_neutral_calibration(made);
+    return made;
+  }();
   return tiny;
 }
 
@@ -35,7 +40,7 @@ Status write(RecordWriter& writer, const char* policy, int tokens) {
   KvCache cache(model());
   const Ids ids = random_ids(tokens, 1);
   feed(forward, cache, ids, 0);
-  KV_TRY(Policy::parse(policy)->apply(cache));
+  KV_TRY(Policy::parse(policy)->apply(model(), cache));
   KV_TRY(write_context(writer, {.policy = policy}, {ids, {"a.md", "b.md"}, "origin"}, cache));
   return {};
 }

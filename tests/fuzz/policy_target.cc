@@ -7,6 +7,9 @@ namespace {
 std::vector<std::string> seeds() {
   return {"full",
           "quant:k4v2",
+          "quant:bits=2.5",
+          "kvarn:k4v2",
+          "oscar:k2v2",
           "full+quant:k8v8",
           "snapkv:keep=0.25",
           "snapkv:entries=64",

@@ -2,6 +2,8 @@
 
 #include "compress/context.h"
 #include "compress/policy.h"
+#include "compress/quant/calibrate.h"
+#include "compress/quant/model_calibration.h"
 #include "kernels/cpu/device.h"
 #include "kvstore/folder_store.h"
 #include "tests/base/result_testing.h"
@@ -22,7 +24,7 @@ void check_moves(const Model& maker, const Model& reader, std::string_view polic
   Forward making(maker);
   KvCache cache(maker);
   feed(making, cache, ids);
-  must(must(Policy::parse(policy)).apply(cache));
+  must(must(Policy::parse(policy)).apply(maker, cache));
   must(save_context(*store, {.name = "docs"}, {ids}, cache));
 
   Forward reading(reader);
@@ -39,9 +41,16 @@ void check_moves(const Model& maker, const Model& reader, std::string_view polic
 TEST_P(DeviceTest, AContextMadeHereLoadsOnTheCpuAndTheOtherWayRound) {
   const TinyModel files("qwen3", DataType::kF32);
   const auto cpu = cpu::make_device(1);
-  const Model here = files.load(device());
-  const Model on_cpu = files.load(*cpu);
-  for (const char* policy : {"full", "quant:k4v2,recent=16"}) {
+  Model here = files.load(device());
+  Model on_cpu = files.load(*cpu);
+  const std::string calibration = encode_calibration(
+      on_cpu.config.heads.head_size, {}, must(calibrate(on_cpu, random_ids(512, 3), 1)));
+  for (Model* model : {&here, &on_cpu}) {
+    set_calibration(*model, [&](const Model& self, const Progress& /*progress*/) {
+      return calibration_on(self, calibration);
+    });
+  }
+  for (const char* policy : {"full", "quant:bits=3.5,recent=16"}) {
     check_moves(here, on_cpu, policy);
     check_moves(on_cpu, here, policy);
   }

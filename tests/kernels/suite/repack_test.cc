@@ -18,11 +18,10 @@ using reference::Vector;
 constexpr int kWidths[] = {2, 3, 4, 8};
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
-// Squared error over variance, on Gaussian data. Rounding between each row's extremes would give
-// 0.25 at 2 bits, and the best uniform quantizer of the distribution gives 0.119, 0.0374 and
-// 0.0115.
+// Squared error over variance, on Gaussian data. The best uniform quantizer of the distribution
+// gives e = 0.119, 0.0374 and 0.0115, and one that doesn't shrink its entries e / (1 - e).
 double gaussian_error(int bits) {
-  return bits == 2 ? 0.122 : bits == 3 ? 0.0385 : bits == 4 ? 0.0115 : 5e-5;
+  return bits == 2 ? 0.138 : bits == 3 ? 0.04 : bits == 4 ? 0.0117 : 5e-5;
 }
 
 struct Target {
@@ -32,6 +31,7 @@ struct Target {
   int entries = 0;
   int spare_slots = 0;
   std::shared_ptr<const reference::Basis> basis;
+  std::vector<float> feedback;
 };
 
 Segment exact_segment(const Entries& entries) {
@@ -53,9 +53,9 @@ Result<std::vector<Segment>> repack(DeviceTest& test, const Segment& source,
   std::vector<Segment> made;
   std::vector<Repack> jobs;
   for (const Target& target : targets) {
-    SegmentFormat format = source.format;
-    format.key_bits = target.key_bits;
-    format.value_bits = target.value_bits;
+    const SegmentFormat format = target.key_bits == kExactBits
+                                     ? source.format
+                                     : quantized(source.format, target.key_bits, target.value_bits);
     const int slots = round_up(target.entries, kSlotStep) + target.spare_slots;
     const Segment& segment =
         made.emplace_back(Segment{std::vector(segment_bytes(format, slots), fill), format,
@@ -64,7 +64,8 @@ Result<std::vector<Segment>> repack(DeviceTest& test, const Segment& source,
     if (!target.basis) continue;
     jobs.back().target.basis = test.upload(target.basis->bytes);
     jobs.back().encoder = {test.upload(reference::flatten(target.basis->key_encoder)),
-                           test.upload(reference::flatten(target.basis->value_encoder))};
+                           test.upload(reference::flatten(target.basis->value_encoder)),
+                           target.feedback.empty() ? nullptr : test.upload(target.feedback)};
   }
   KV_TRY(test.device().repack(jobs));
   for (size_t i = 0; i < made.size(); ++i) {
@@ -159,8 +160,48 @@ TEST_P(DeviceTest, RepackQuantizesInABasis) {
   }
 }
 
+// Attention averages errors away, but not a bias towards the centres.
+TEST_P(DeviceTest, RepackDoesNotShrinkEntries) {
+  const Segment source = gaussian_segment(128, 64);
+  const Entries expected = reference::decode(source);
+  const Entries got = reference::decode(repack_one(*this, source, {2, 2, 0, 128}));
+  for (const auto plane : {&Entries::keys, &Entries::values}) {
+    for (int entry = 0; entry < 128; ++entry) {
+      const Vector& exact = (expected.*plane)[entry];
+      EXPECT_NEAR(reference::dot((got.*plane)[entry], exact) / reference::dot(exact, exact), 1,
+                  0.04);
+    }
+  }
+}
+
+// These queries' channels are running sums of independent numbers, taken from the last channel.
+TEST_P(DeviceTest, RepackSteersKeyErrorsAwayFromTheQueries) {
+  for (const auto& [size, count] : {std::pair{64, 128}, {48, 40}}) {
+    Rows identity(size, Vector(size)), factor = identity;
+    for (int row = 0; row < size; ++row) {
+      identity[row][row] = 1;
+      std::fill(factor[row].begin() + row, factor[row].end(), 1);
+    }
+    const Segment source = gaussian_segment(count, size);
+    Target target{3, 8, 0, count, 0, std::make_shared<reference::Basis>(identity, identity)};
+    const auto error_under_queries = [&] {
+      Rows got = reference::decode(repack_one(*this, source, target)).keys;
+      Rows expected = reference::decode(source).keys;
+      for (Rows* rows : {&got, &expected}) {
+        for (Vector& key : *rows) key = reference::multiply(key, factor);
+      }
+      return squared_error(got, expected);
+    };
+    EXPECT_GT(error_under_queries(), size / 4 * gaussian_error(3));
+    target.feedback = reference::flatten(factor);
+    target.feedback.resize(target.feedback.size() + size, 1);
+    EXPECT_LT(error_under_queries(), 2 * gaussian_error(3));
+  }
+}
+
+// No key element is clipped, and the largest of so many needs a wider step.
 TEST_P(DeviceTest, RepackQuantizesAWideHead) {
-  check_quantized(*this, gaussian_segment(150, 576), {4, 2, 0, 150}, 1, 1.03);
+  check_quantized(*this, gaussian_segment(150, 576), {4, 2, 0, 150}, 1, 1.15);
 }
 
 TEST_P(DeviceTest, RepackQuantizesPartialTiles) {
@@ -263,8 +304,10 @@ TEST_P(DeviceTest, RepackKeepsConstantAndZeroTiles) {
     check(Rows(40, Vector(64)), 0);
     // fp16 centres limit these to about a part in 2,000, whatever the width.
     const double precision = 1e-3 / std::sqrt(gaussian_error(bits));
-    for (const double constant : {-1.5, 3e38})
+    for (const double constant : {-1.5, 3e37})
       check(Rows(40, Vector(64, constant)), std::abs(constant) * precision);
+    // Rotated, these keys are beyond what a centre holds, and rest on a bf16 scale.
+    check(Rows(40, Vector(64, 3e38)), 3e38 * 2 * precision);
     check(lone, 3 * precision);
   }
 }

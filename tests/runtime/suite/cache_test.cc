@@ -111,11 +111,14 @@ TEST_P(DeviceTest, SealedTilesStandInForTheirEntries) {
   };
   const KvCache exact = decode({});
   for (const int8_t bits : {16, 8}) {
-    const SegmentFormat format{64, bits, bits};
+    const SegmentFormat format = bits == 16 ? SegmentFormat{64} : quantized({64}, bits, bits);
     int calls = 0;
     const KvCache sealed = decode([&](KvCache& cache, int layer) {
       ++calls;
-      return cache.seal(layer, kTileSlots, format);
+      const auto tile = [&](int head) {
+        return Piece{cache.segments(layer, head).back().view, 0, kTileSlots, format};
+      };
+      return cache.seal(layer, must(repack_pieces(device(), std::vector{tile(0), tile(1)})));
     });
     EXPECT_EQ(calls, 3 * sealed.layers());
     EXPECT_EQ(sealed.open_entries(0), 16);
