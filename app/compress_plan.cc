@@ -11,6 +11,8 @@ namespace {
 constexpr int kLogitRowsInFlight = 64;
 // The program, its libraries and the tokenizer's tables.
 constexpr uint64_t kProcessBytes = 50'000'000;
+// A batch of blocks on its way to the store, and the store's own buffers.
+constexpr uint64_t kStoringBytes = 48 << 20;
 
 // A smaller window has no room for chunks and their calibration.
 constexpr int kMinChunkingWindow = 2048;
@@ -76,13 +78,16 @@ uint64_t predict_peak_memory(const ModelConfig& config, const Goal& goal, const 
   const uint64_t pass_bytes = working_bytes(config, kCpuChunkTokens);
   const uint64_t full_bytes = full_cache_bytes(config, static_cast<int>(passage.ids.size()));
   const uint64_t prefill_bytes = kProcessBytes + weight_bytes(config) + pass_bytes + full_bytes;
-  if (goal.policy == "full") return prefill_bytes;
+  if (goal.policy == "full") return prefill_bytes + std::min(kStoringBytes, 2 * full_bytes);
   // Measuring `kl` takes a batch of its own, a distribution for each token of the answers, and the
-  // logits that are being compared with those. A choice keeps its candidates beside the full cache.
+  // logits that are being compared with those. It comes after calibration.
   const uint64_t rows = passage.questions.size() * kProbeAnswerTokens + kLogitRowsInFlight;
-  return prefill_bytes + pass_bytes + rows * config.vocabulary * sizeof(float) +
-         (goal.chooses() ? full_bytes / 2 : 0) +
-         goal.calibration_bytes(config, static_cast<int>(passage.ids.size()));
+  const uint64_t measuring_bytes = pass_bytes + rows * config.vocabulary * sizeof(float);
+  const uint64_t calibration_bytes =
+      goal.calibration_bytes(config, static_cast<int>(passage.ids.size()));
+  // A choice keeps its candidates beside the full cache: the largest that is likely is at 4 bits.
+  return prefill_bytes + std::max(measuring_bytes, calibration_bytes) +
+         (goal.chooses() ? full_bytes / 3 : 0);
 }
 
 Status predict_sizes(CompressPlan& plan, const Goal& goal) {

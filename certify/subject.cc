@@ -40,9 +40,10 @@ Result<Prefilled> Prefilled::read(const Subject& subject, const ContextPrompt& c
                                   const Progress& progress) {
   KvCache full(subject.forward->model());
   KV_TRY(prefill(*subject.forward, full, context.tokens, progress));
-  return Prefilled(std::move(full),
-                   Study(*subject.forward, context.tokens, context.template_tokens,
-                         chat_prompts(subject.format, subject.tokenizer), subject.threads));
+  Study study(*subject.forward, context.tokens, context.template_tokens,
+              chat_prompts(subject.format, subject.tokenizer), subject.threads);
+  study.keep_samples();
+  return Prefilled(std::move(full), std::move(study));
 }
 
 Result<KvCache> Prefilled::under(const Policy& policy, const Progress& progress) {

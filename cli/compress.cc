@@ -34,8 +34,6 @@ void declare_patterns(Options& options, std::string name, std::string help,
 }
 
 void declare_goal(Options& options, Goal* goal) {
-  // Not `auto`, whose trials of compaction take several times the memory of the full cache.
-  goal->policy = kDefaultPolicy;
   const auto take = [goal](const std::string& typed) -> Status {
     goal->policy = typed;
     if (goal->chooses()) return {};
@@ -75,7 +73,6 @@ class Compress : public Command {
   }
 
   Status run(Console& console) override {
-    if (request_.goal.ratio > 0) request_.goal.policy = kAutoPolicy;
     KV_ASSIGN(request_.enforcement, make_enforcement(certificate_, store_));
     return dry_run_ ? predict(console) : make(console);
   }

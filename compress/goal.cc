@@ -1,33 +1,37 @@
 #include "compress/goal.h"
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
-#include "compress/compact/notes.h"
+#include "compress/compact/compact.h"
 #include "compress/divergence.h"
 #include "compress/recall.h"
 
 namespace kvkeep {
 namespace {
 
-// From the largest to the smallest. It is short, since a fit costs a prefill or two, and more the
-// more it keeps.
-constexpr std::string_view kLadder[] = {
-    "quant:k8v8",
-    kDefaultPolicy,
-    "surgeon:keep=0.15+quant:k4v4",
-    "surgeon:keep=0.05+quant:k4v4",
-    "surgeon:keep=0.02+quant:k4v4",
-};
-constexpr int kQuantRungs = 2;
+// What `auto` may choose, from the largest to the smallest. These come first,
+constexpr std::string_view kQuantRungs[] = {"quant:k8v8", kDefaultPolicy};
+// and then `surgeon` with these shares. The search starts at the second, and most often ends beside
+// it, so one pass fits the first three. A second pass fits the others.
+constexpr double kKeeps[] = {0.2, 0.1, 0.05, 0.025, 0.0125};
+constexpr int kFirstKeep = 1;
+constexpr int kKeepsInPass = 3;
 
 // For a ratio, `keep` is a power of this, so that chunks share a few policies.
 constexpr double kKeepStep = 0.8;
-constexpr int kMaxRatioFits = 4;
+constexpr int kMaxRatioFits = 6;
 constexpr int kFewestEntries = 4;
 
-// Compaction calibrates at most this many tokens at a time, with half as many again of requests.
-constexpr int kBlockTokens = 2048;
+std::string compacting(double keep) {
+  return fmt::format("surgeon:keep={}+{}", keep, kDefaultPolicy);
+}
+
+// To two digits, as a person would type it.
+double keep_of_step(int step) {
+  return std::stod(fmt::format("{:.2g}", std::pow(kKeepStep, step)));
+}
 
 struct Candidate {
   Policy policy;
@@ -36,74 +40,120 @@ struct Candidate {
 };
 
 // Tries policies on shares of one full cache.
-struct Search {
-  const KvCache& full;
-  Study& study;
-  const Reference& reference;
-  const Progress& progress;
-
-  const ModelConfig& config() const { return study.forward().model().config; }
-  bool can_compact() const { return full.position() + kStudyRoom <= config().window; }
+class Search {
+ public:
+  Search(const KvCache& full, Study& study, std::vector<Probe> probes, const Progress& progress)
+      : full_(full), study_(study), probes_(std::move(probes)), progress_(progress) {}
 
   Result<Candidate> make(std::string_view text) const {
     KV_ASSIGN(Policy policy, Policy::parse(text));
-    KvCache cache = full.share();
-    KV_TRY(policy.apply(cache, study, progress));
+    KvCache cache = full_.share();
+    KV_TRY(policy.apply(cache, study_, progress_));
     return Candidate{std::move(policy), std::move(cache)};
   }
 
-  Status measure(Candidate& candidate) const {
-    KV_TRY(progress("measure kl", 0, 0));
-    KV_ASSIGN(candidate.kl, reference.divergence(study.forward(), candidate.cache));
+  // As late as can be, so that its memory and calibration's are seldom held at once.
+  Status record_reference() {
+    KV_TRY(progress_("measure kl", 0, 0));
+    if (reference_) return {};
+    KV_ASSIGN(reference_, Reference::record(study_.forward(), full_, probes_));
     return {};
   }
 
-  // From the mildest compaction, goes down the ladder until a policy fails, or up until one passes.
-  Result<Candidate> smallest_within(double max_kl) const {
-    KV_ASSIGN(const Recall recall, Recall::record(study, full));
+  Status measure(Candidate& candidate) {
+    KV_TRY(record_reference());
+    KV_ASSIGN(candidate.kl, reference_->divergence(study_.forward(), candidate.cache));
+    return {};
+  }
+
+  // Goes down the ladder until a policy fails, or up until one passes.
+  Result<Candidate> smallest_within(double max_kl) {
+    std::vector<std::string> ladder(std::begin(kQuantRungs), std::end(kQuantRungs));
+    const int quant_rungs = static_cast<int>(ladder.size());
+    int first = quant_rungs - 1;
+    if (full_.position() + kStudyRoom <= study_.forward().model().config.window) {
+      std::ranges::transform(kKeeps, std::back_inserter(ladder), compacting);
+      first = quant_rungs + kFirstKeep;
+      study_.foresee({kKeeps, kKeeps + kKeepsInPass});
+    }
+    KV_ASSIGN(const Recall recall, Recall::record(study_, full_));
     KV_ASSIGN(Candidate best, make("full"));
-    const auto improves = [&](std::string_view text) -> Result<bool> {
-      KV_ASSIGN(Candidate candidate, make(text));
+    const auto improves = [&](int rung) -> Result<bool> {
+      if (rung == quant_rungs + kKeepsInPass) {
+        study_.foresee({kKeeps + kKeepsInPass, std::end(kKeeps)});
+        reference_.reset();
+      }
+      KV_ASSIGN(Candidate candidate, make(ladder[rung]));
       if (candidate.cache.bytes() >= best.cache.bytes()) return false;
+      KV_ASSIGN(const bool recalls, recall.holds(study_.forward(), candidate.cache));
+      if (!recalls) return false;
       KV_TRY(measure(candidate));
       if (candidate.kl > max_kl) return false;
-      KV_ASSIGN(const bool recalls, recall.holds(study.forward(), candidate.cache));
-      if (recalls) best = std::move(candidate);
-      return recalls;
+      best = std::move(candidate);
+      return true;
     };
-    const int rungs = can_compact() ? static_cast<int>(std::size(kLadder)) : kQuantRungs;
-    const int first = std::min(kQuantRungs, rungs - 1);
-    KV_ASSIGN(const bool descends, improves(kLadder[first]));
+    KV_ASSIGN(const bool descends, improves(first));
     const int step = descends ? 1 : -1;
-    for (int rung = first + step; rung >= 0 && rung < rungs; rung += step) {
-      KV_ASSIGN(const bool passed, improves(kLadder[rung]));
+    for (int rung = first + step; rung >= 0 && rung < std::ssize(ladder); rung += step) {
+      KV_ASSIGN(const bool passed, improves(rung));
       if (passed != descends) break;
     }
     return best;
   }
 
   // The mildest policy that is small enough, or else the smallest that was tried.
-  Result<Candidate> of_ratio(double ratio, size_t shared_bytes) const {
-    const double wanted = double(full.bytes() - shared_bytes) / ratio;
+  Result<Candidate> of_ratio(double ratio, size_t shared_bytes) {
+    const double wanted = double(full_.bytes() - shared_bytes) / ratio;
     const auto excess = [&](const Candidate& candidate) {
       return (double(candidate.cache.bytes()) - double(shared_bytes)) / wanted;
     };
     KV_ASSIGN(Candidate candidate, make("full"));
-    for (const std::string_view text : std::span(kLadder).first(kQuantRungs)) {
+    for (const std::string_view text : kQuantRungs) {
       if (excess(candidate) <= 1) break;
       KV_ASSIGN(candidate, make(text));
     }
-    const double least = std::min(kKeepStep, double(kFewestEntries) / full.position());
-    double keep = 1;
-    for (int fit = 0; fit < kMaxRatioFits && excess(candidate) > 1 && keep > least; ++fit) {
-      const double steps = std::ceil(std::log(excess(candidate)) / -std::log(kKeepStep));
-      keep = std::max(least, keep * std::pow(kKeepStep, steps));
-      KV_ASSIGN(candidate, make(fmt::format("surgeon:keep={:.2g}+{}", keep, kDefaultPolicy)));
+    const auto steps_to = [](double share) {
+      return static_cast<int>(std::ceil(std::log(share) / std::log(kKeepStep)));
+    };
+    const int last = std::max(1, steps_to(double(kFewestEntries) / full_.position()));
+    for (int fit = 0, step = 0; fit < kMaxRatioFits && excess(candidate) > 1 && step < last;
+         ++fit) {
+      step = std::min(last, step + steps_to(1 / excess(candidate)));
+      // The template doesn't shrink, so the first guess is often a step or two short.
+      if (fit == 0) study_.foresee({keep_of_step(step + 1), keep_of_step(step + 2)});
+      KV_ASSIGN(candidate, make(compacting(keep_of_step(step))));
     }
     KV_TRY(measure(candidate));
     return candidate;
   }
+
+ private:
+  const KvCache& full_;
+  Study& study_;
+  std::vector<Probe> probes_;
+  const Progress& progress_;
+  std::optional<Reference> reference_;
 };
+
+Result<Candidate> follow(const Goal& goal, Search& search, KvCache& cache, size_t shared_bytes,
+                         const Progress& progress) {
+  if (goal.chooses()) {
+    return goal.ratio > 0 ? search.of_ratio(goal.ratio, shared_bytes)
+                          : search.smallest_within(goal.max_kl);
+  }
+  KV_ASSIGN(const Policy policy, Policy::parse(goal.policy));
+  if (policy.compacts()) {
+    KV_ASSIGN(Candidate only, search.make(goal.policy));
+    KV_TRY(search.measure(only));
+    return only;
+  }
+  // In place, which lets go of the full cache a layer at a time.
+  KV_TRY(search.record_reference());
+  Candidate only{policy, std::move(cache)};
+  KV_TRY(policy.apply(only.cache, progress));
+  KV_TRY(search.measure(only));
+  return only;
+}
 
 }  // namespace
 
@@ -116,44 +166,23 @@ Result<size_t> Goal::predict_bytes(const ModelConfig& config, int tokens) const 
 size_t Goal::calibration_bytes(const ModelConfig& config, int tokens) const {
   if (const Result<Policy> given = Policy::parse(policy); given.ok() && !given->compacts())
     return 0;
-  // A query and two outputs for each head of each layer.
-  const size_t row_bytes = 3 * sizeof(float) * config.heads.head_size;
-  return row_bytes * config.heads.query_heads * config.layers * std::min(tokens, kBlockTokens) * 3 /
-         2;
+  return compact::peak_bytes(config, tokens);
 }
 
 Result<Reached> reach_goal(const Goal& goal, KvCache& cache, Study& study,
                            std::span<const std::vector<int32_t>> questions, size_t shared_bytes,
                            const Progress& progress) {
-  std::optional<Policy> given;
   if (!goal.chooses()) {
-    KV_ASSIGN(given, Policy::parse(goal.policy));
-    if (given->lossless()) return Reached{given->text()};
-  }
-  if (cache.position() - study.exact_tokens() > kBlockTokens) {
-    // Notes that count as full keep no samples, so only one block's are held at a time.
-    study.notes() = std::make_shared<Study::Notes>();
-    study.notes()->sample_bytes = Study::Notes::kMaxSampleBytes;
+    KV_ASSIGN(const Policy given, Policy::parse(goal.policy));
+    if (given.lossless()) return Reached{given.text()};
   }
   Forward& forward = study.forward();
   std::vector<int32_t> stop_ids = forward.model().config.stop_ids;
   stop_ids.insert(stop_ids.end(), study.prompts().stop_ids.begin(), study.prompts().stop_ids.end());
   KV_ASSIGN(std::vector<Probe> probes,
             answer_greedily(forward, cache, questions, kProbeAnswerTokens, stop_ids, progress));
-  KV_TRY(progress("measure kl", 0, 0));
-  KV_ASSIGN(const Reference reference, Reference::record(forward, cache, std::move(probes)));
-  const Search search{cache, study, reference, progress};
-
-  if (given) {
-    // In place, which lets go of the full cache a layer at a time.
-    Candidate only{*given, std::move(cache)};
-    KV_TRY(only.policy.apply(only.cache, study, progress));
-    KV_TRY(search.measure(only));
-    cache = std::move(only.cache);
-    return Reached{only.policy.text(), only.kl};
-  }
-  KV_ASSIGN(Candidate chosen, goal.ratio > 0 ? search.of_ratio(goal.ratio, shared_bytes)
-                                             : search.smallest_within(goal.max_kl));
+  Search search(cache, study, std::move(probes), progress);
+  KV_ASSIGN(Candidate chosen, follow(goal, search, cache, shared_bytes, progress));
   cache = std::move(chosen.cache);
   return Reached{chosen.policy.text(), chosen.kl};
 }

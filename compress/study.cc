@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "compress/compact/notes.h"
+
 namespace kvkeep {
 namespace {
 
@@ -35,8 +37,13 @@ Study::Study(Forward& forward, std::vector<int32_t> ids, int exact_tokens, Promp
       ids_(std::move(ids)),
       exact_tokens_(exact_tokens),
       prompts_(std::move(prompts)),
-      threads_(threads) {
+      threads_(threads),
+      notes_(std::make_shared<Notes>()) {
   KV_CHECK(exact_tokens >= 0 && exact_tokens <= std::ssize(ids_) && threads > 0);
 }
+
+void Study::keep_samples() { notes_->sample_room = size_t{2} << 30; }
+
+void Study::foresee(std::vector<double> keeps) { notes_->foreseen = std::move(keeps); }
 
 }  // namespace kvkeep

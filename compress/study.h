@@ -5,6 +5,7 @@
 //     KV_TRY(prefill(forward, full, prompt.tokens));
 //     Study study(forward, prompt.tokens, prompt.template_tokens, chat_prompts(chat, tokenizer),
 //                 threads);
+//     study.keep_samples();
 //     for (const Policy& policy : policies) {
 //       KvCache cache = full.share();
 //       KV_TRY(policy.apply(cache, study));
@@ -44,8 +45,8 @@ Prompts chat_prompts(const ChatTemplate& chat, const Tokenizer& tokenizer);
 // For raw text, with no template.
 Prompts plain_prompts(const Tokenizer& tokenizer);
 
-// Making one costs nothing: the work is done by the first policy that needs it, and up to 2 GiB of
-// it is kept for the next. It holds no cache. One thread at a time.
+// Making one costs nothing: the work is done by the first policy that needs it. Sharing work never
+// changes a policy's result. It holds no full cache. One thread at a time.
 class Study {
  public:
   // `ids` has a token for each position of the cache, and the first `exact_tokens` stay as they
@@ -58,9 +59,16 @@ class Study {
   const Prompts& prompts() const { return prompts_; }
   int threads() const { return threads_; }
 
+  // Calibration holds a few layers' samples at a time. After this, up to 2 GiB of them are kept for
+  // further policies.
+  void keep_samples();
+  // The next `surgeon` policy also fits these shares in its one pass, and keeps the results for the
+  // policies that differ from it in `keep` alone.
+  void foresee(std::vector<double> keeps);
+
   // For compress/compact, which defines it.
   struct Notes;
-  std::shared_ptr<Notes>& notes() { return notes_; }
+  Notes& notes() { return *notes_; }
 
  private:
   Forward* forward_;

@@ -92,12 +92,14 @@ Status time_fit(KvCache& cache, Study& study, const char* dump) {
   const Block block{0, body.entries() / kTileSlots * kTileSlots};
   KV_ASSIGN(const Requests requests, make_requests(study, body, block, Queries::kRepeat));
   KV_ASSIGN(Pass pass, Pass::begin(study.forward(), cache, requests));
-  Observer observer(model, body, block);
+  Observer observer(model, body, block, Rows::kAll);
+  Sample sample;
+  sample.resize(pass.batch().tokens(), model.config.heads);
   LayerFit fit(model, 1);
   std::ofstream out(dump, std::ios::binary);
   std::map<std::string, double> seconds;
   for (int layer = 0; layer < model.config.layers; ++layer) {
-    KV_ASSIGN(const Sample sample, observer.observe(pass, layer));
+    KV_TRY(observer.observe(pass, layer, sample));
     pass.finish(layer);
     if (layer % kFitLayerStep != 0) continue;
     KV_TRY(dump_layer(model, sample, body.slices(layer, block), out));

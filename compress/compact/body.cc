@@ -6,9 +6,16 @@
 namespace kvkeep::compact {
 namespace {
 
-constexpr int kMaxBlockEntries = 2048;
+constexpr int kLongestBlock = 2048;
+constexpr int kShortestBlock = 512;
+constexpr int kMostBlockChannels = 2 << 20;  // Entries times query channels.
 
 }  // namespace
+
+int max_block_entries(const HeadShape& shape) {
+  const int entries = kMostBlockChannels / (shape.query_heads * shape.head_size);
+  return std::clamp(entries / kTileSlots * kTileSlots, kShortestBlock, kLongestBlock);
+}
 
 Result<Body::Head> Body::cut(Device& device, std::vector<Segment> segments, int entries) {
   const SegmentView last = segments.empty() ? SegmentView() : segments.back().view;
@@ -33,6 +40,7 @@ Result<Body::Head> Body::cut(Device& device, std::vector<Segment> segments, int 
 
 Result<Body> Body::take(KvCache& cache, int exact_tokens) {
   Body body;
+  body.max_block_entries_ = max_block_entries(cache.shape());
   body.exact_tokens_ = exact_tokens;
   body.entries_ = cache.position() - exact_tokens;
   for (int layer = 0; layer < cache.layers(); ++layer) {
@@ -50,7 +58,8 @@ Result<Body> Body::take(KvCache& cache, int exact_tokens) {
 }
 
 std::vector<Block> Body::blocks() const {
-  const int length = round_up(ceil_div(entries_, ceil_div(entries_, kMaxBlockEntries)), kTileSlots);
+  const int length =
+      round_up(ceil_div(entries_, ceil_div(entries_, max_block_entries_)), kTileSlots);
   std::vector<Block> blocks;
   for (int first = 0; first < entries_; first += length) {
     blocks.push_back({first, std::min(length, entries_ - first)});

@@ -1,6 +1,7 @@
 // A prefilled cache, cut into what stays exact and the body that is to be compacted.
 #pragma once
 
+#include <compare>
 #include <vector>
 
 #include "base/result.h"
@@ -14,7 +15,12 @@ struct Block {
   int entries = 0;
 
   int end() const { return first + entries; }
+  auto operator<=>(const Block&) const = default;
 };
+
+// Elimination is cubic in a block's length, and calibration's memory grows with that length times
+// the model's width.
+int max_block_entries(const HeadShape& shape);
 
 // What takes the body's place, for each layer's heads in turn.
 using Compacted = std::vector<std::vector<Segment>>;
@@ -27,7 +33,7 @@ class Body {
 
   int entries() const { return entries_; }
 
-  // Of about equal length, and short enough for the elimination, which is cubic.
+  // Of about equal length.
   std::vector<Block> blocks() const;
 
   // A head's segments before the body.
@@ -52,6 +58,7 @@ class Body {
   std::vector<std::vector<Head>> layers_;
   int exact_tokens_ = 0;
   int entries_ = 0;
+  int max_block_entries_ = 0;
 };
 
 }  // namespace kvkeep::compact

@@ -1,40 +1,50 @@
-// The samples of one block, from the study's notes where they are there.
+// The samples of one block, a layer at a time.
 #pragma once
 
 #include <span>
-#include <string_view>
+#include <vector>
 
-#include "base/progress.h"
 #include "base/result.h"
 #include "compress/compact/notes.h"
 
 namespace kvkeep::compact {
 
+// About what calibrating and fitting a block of `entries` entries hold at once.
+struct Footprint {
+  // A layer's refit waits until this many are ranked, with itself, and so many samples are held.
+  int layers = 1;
+  size_t bytes = 0;
+};
+
+Footprint footprint(const ModelConfig& config, int entries);
+
 class Calibration {
  public:
-  Calibration(Study& study, const Body& body, Block block, const Progress& progress)
-      : study_(study), body_(body), block_(block), progress_(progress) {}
+  // Of the settings, it reads `queries`, `published` and `on_policy`. It holds the requests' hidden
+  // states and the samples of the latest `held_layers` layers, or of all if the study keeps them.
+  Calibration(Study& study, const Body& body, Block block, const Settings& settings,
+              int held_layers);
 
-  // Every layer's, with the whole cache exact. Valid until the next call.
-  Result<std::span<Sample>> samples(Queries queries);
-
-  // For going through the layers oneself.
-  Result<Pass> begin(Queries queries);
-  Observer observer() const { return {study_.forward().model(), body_, block_}; }
-
-  // Reports the body's entries, as if the block's went by with the layers.
-  Status report(std::string_view stage, int layer) const;
+  // For each layer in turn.
+  Status observe(int layer);
+  Sample& sample(int layer) const { return samples_[layer % samples_.size()]; }
+  // Only on-policy, after each observe(): the later layers' queries will have met `compacted` in
+  // the block's place.
+  void go_on(int layer, std::span<const Segment> compacted);
 
  private:
-  Result<Study::Notes::Samples> observe(Queries queries);
+  Status begin();
 
   Study& study_;
   const Body& body_;
-  Block block_;
-  const Progress& progress_;
-  // The latest samples that the notes had no room for.
-  Study::Notes::Samples spare_;
-  Queries spare_queries_ = Queries::kQuotes;
+  Study::Notes::SampleKey key_;
+  bool on_policy_;
+  Observer observer_;
+  std::vector<Pass> passes_;  // None, if the samples are from the notes.
+  int sample_tokens_ = 0;
+  bool keeps_ = false;
+  Study::Notes::Samples own_;
+  std::span<Sample> samples_;
 };
 
 }  // namespace kvkeep::compact

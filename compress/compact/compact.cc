@@ -1,7 +1,9 @@
 #include "compress/compact/compact.h"
 
+#include <algorithm>
+
+#include "compress/compact/calibration.h"
 #include "compress/compact/evict.h"
-#include "compress/compact/notes.h"
 #include "compress/compact/surgeon.h"
 
 namespace kvkeep::compact {
@@ -11,7 +13,6 @@ Status compact_cache(KvCache& cache, Study& study, const Settings& settings, Seg
   KV_CHECK(cache.position() == std::ssize(study.ids()));
   const int entries = cache.position() - study.exact_tokens();
   if (entries == 0 || settings.share(entries) == 1) return {};
-  if (study.notes() == nullptr) study.notes() = std::make_shared<Study::Notes>();
 
   KV_ASSIGN(const Body body, Body::take(cache, study.exact_tokens()));
   KV_ASSIGN(const Compacted compacted, settings.fits()
@@ -25,6 +26,10 @@ Status compact_cache(KvCache& cache, Study& study, const Settings& settings, Seg
     cache.replace(index / heads, index % heads, segments);
   }
   return {};
+}
+
+size_t peak_bytes(const ModelConfig& config, int tokens) {
+  return footprint(config, std::min(tokens, max_block_entries(config.heads))).bytes;
 }
 
 }  // namespace kvkeep::compact

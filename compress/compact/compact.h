@@ -13,4 +13,7 @@ namespace kvkeep::compact {
 Status compact_cache(KvCache& cache, Study& study, const Settings& settings, SegmentFormat format,
                      const Progress& progress);
 
+// About the most that `surgeon` holds beside the caches, for a context of `tokens` tokens.
+size_t peak_bytes(const ModelConfig& config, int tokens);
+
 }  // namespace kvkeep::compact

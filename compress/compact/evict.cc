@@ -139,7 +139,7 @@ std::vector<int> budgets(const Scores& scores, const Settings& settings, int ent
 
 Result<Compacted> evict(Study& study, const Body& body, const Settings& settings,
                         const Progress& progress) {
-  auto& known = study.notes()->scores;
+  auto& known = study.notes().scores;
   if (!known.contains(settings.method)) {
     KV_ASSIGN(Scores scores, score(study, body, settings.method, progress));
     known[settings.method] = std::move(scores);

@@ -71,9 +71,12 @@ void LayerFit::for_rows(int head, const Visit& visit) const {
   }
 }
 
+// For those that have entries.
 template <class Work>
-void LayerFit::for_heads(const Work& work) {
-  pool_.run(shape_.kv_heads, [&](int head, int /*thread*/) { work(head); });
+void LayerFit::for_heads(std::span<const HostSegment> heads, const Work& work) {
+  pool_.run(shape_.kv_heads, [&](int head, int /*thread*/) {
+    if (heads[head].entries() > 0) work(head);
+  });
 }
 
 Status LayerFit::load(const Settings& settings, const Sample& sample,
@@ -81,9 +84,13 @@ Status LayerFit::load(const Settings& settings, const Sample& sample,
   settings_ = &settings;
   sample_ = &sample;
   block_ = std::move(block);
-  shares_.resize(sample.block.log_sum_exp.size());
-  std::ranges::transform(sample.block.log_sum_exp, whole().log_sum_exp, shares_.begin(),
-                         [](float part, float all) { return std::exp(part - all); });
+  const size_t rows = sample.weights.size();
+  for (std::vector<float>* list : {&shares_, &masses_, &levels_}) list->resize(rows);
+  for (size_t row = 0; row < rows; ++row) {
+    shares_[row] = std::exp(sample.block.log_sum_exp[row] - whole().log_sum_exp[row]);
+    masses_[row] = shares_[row] * sample.weights[row];
+    levels_[row] = whole().log_sum_exp[row] - std::log(sample.weights[row]);
+  }
 
   const size_t width = shape_.query_heads * shape_.head_size;
   floats_.resize(static_cast<size_t>(sample.tokens) * shape_.qkv_width());
@@ -96,7 +103,7 @@ Status LayerFit::load(const Settings& settings, const Sample& sample,
 Result<std::vector<float>> LayerFit::score() {
   Device& device = *model_.device;
   std::vector<float> scores(block_.size() * block_.front().entries);
-  KV_TRY(upload_floats(device, whole().log_sum_exp, shifts_));
+  KV_TRY(upload_floats(device, levels_, shifts_));
   KV_TRY(upload_floats(device, whole().outputs, targets_));
   KV_TRY(device.score({.weights = {shape_, sample_->tokens, qkv_.data(), shifts_.data(), block_},
                        .kind = settings_->method == Method::kSurgeon ? Scoring::Kind::kRemoval
@@ -115,7 +122,7 @@ LayerFit::Spread LayerFit::spread(int head) const {
   std::vector<double> squares(size);
   double total = 1e-30;
   for_rows(head, [&](size_t row) {
-    const double weight = shares_[row] * shares_[row];
+    const double weight = masses_[row] * masses_[row];
     const float* output = &whole().outputs[row * size];
     for (size_t i = 0; i < size; ++i) {
       spread.centre[i] += weight * output[i];
@@ -150,7 +157,9 @@ void LayerFit::add_ridge(LeastSquares& system, double strength,
 Result<std::vector<HostSegment>> LayerFit::gather(std::span<const std::vector<int>> entries) const {
   std::vector<HostSegment> heads;
   for (int head = 0; head < shape_.kv_heads; ++head) {
-    KV_ASSIGN(const HostSegment all, HostSegment::download(*model_.device, block_[head]));
+    SegmentView view = block_[head];
+    if (entries[head].empty()) view.entries = 0;
+    KV_ASSIGN(const HostSegment all, HostSegment::download(*model_.device, view));
     heads.push_back(all.gather(entries[head]));
   }
   return heads;
@@ -190,23 +199,23 @@ Result<std::vector<Ranking>> LayerFit::rank(std::span<const std::vector<int>> po
   const int size = shape_.head_size;
   const int width = size + kSlotStep;
   std::vector<Spread> spreads(shape_.kv_heads);
+  KV_ASSIGN(const std::vector<HostSegment> heads, gather(pools));
   floats_.assign(shares_.size() * width, 0);
-  for_heads([&](int head) {
+  for_heads(heads, [&](int head) {
     spreads[head] = spread(head);
     const std::vector<float> centre(spreads[head].centre.begin(), spreads[head].centre.end());
     for_rows(head, [&](size_t row) {
       float* target = &floats_[row * width];
-      for (int i = 0; i < size; ++i) {
-        target[i] = shares_[row] * (sample_->block.outputs[row * size + i] - centre[i]);
-      }
-      target[size] = shares_[row] * spreads[head].radius;
+      const float* output = &sample_->block.outputs[row * size];
+      const float mass = masses_[row];
+      for (int i = 0; i < size; ++i) target[i] = mass * (output[i] - centre[i]);
+      target[size] = mass * spreads[head].radius;
     });
   });
-  KV_ASSIGN(const std::vector<HostSegment> heads, gather(pools));
-  KV_TRY(correlate(heads, whole().log_sum_exp, width));
+  KV_TRY(correlate(heads, levels_, width));
 
   std::vector<Ranking> rankings(shape_.kv_heads);
-  for_heads([&](int head) {
+  for_heads(heads, [&](int head) {
     std::vector<double> prior(heads[head].entries() * (size + 1), spreads[head].radius);
     for (int entry = 0; entry < heads[head].entries(); ++entry) {
       const std::span value = std::span(prior).subspan(entry * (size + 1), size);
@@ -225,9 +234,9 @@ Result<std::vector<Ranking>> LayerFit::rank(std::span<const std::vector<int>> po
 Status LayerFit::fit_biases(std::vector<HostSegment>& heads) {
   const bool published = settings_->published;
   floats_.assign(shares_.size() * kSlotStep, 0);
-  for (size_t row = 0; row < shares_.size(); ++row) floats_[row * kSlotStep] = shares_[row];
-  KV_TRY(correlate(heads, whole().log_sum_exp, kSlotStep));
-  for_heads([&](int head) {
+  for (size_t row = 0; row < shares_.size(); ++row) floats_[row * kSlotStep] = masses_[row];
+  KV_TRY(correlate(heads, levels_, kSlotStep));
+  for_heads(heads, [&](int head) {
     LeastSquares problem = system(heads, head, kSlotStep, 1);
     add_ridge(problem, published ? kPublishedRefitRidge : kBiasRidge,
               std::vector<double>(problem.entries(), 1));
@@ -258,7 +267,7 @@ Result<std::vector<LeastSquares>> LayerFit::fit_values(std::vector<HostSegment>&
   KV_TRY(download_floats(device, shifts_.data(), shares_.size(), shifts));
 
   floats_.resize(shares_.size() * size);
-  for_heads([&](int head) {
+  for_heads(heads, [&](int head) {
     for_rows(head, [&](size_t row) {
       float scale = 0;  // Of the rest's part of the output.
       if (const float rest = 1 - shares_[row]; rest > kLeastShare) {
@@ -266,11 +275,14 @@ Result<std::vector<LeastSquares>> LayerFit::fit_values(std::vector<HostSegment>&
         shifts[row] = whole().log_sum_exp[row] + std::log(total);
         scale = 1 / total;
       }
-      const float share = shares_[row];
-      for (size_t i = row * size; i < (row + 1) * size; ++i) {
-        const float output = whole().outputs[i];
-        floats_[i] = output - scale * (output - share * sample_->block.outputs[i]);
-      }
+      const float weight = sample_->weights[row];
+      shifts[row] -= std::log(weight);
+      const float of_all = weight * (1 - scale);
+      const float of_block = scale * masses_[row];
+      std::ranges::transform(
+          std::span(whole().outputs).subspan(row * size, size),
+          std::span(sample_->block.outputs).subspan(row * size, size), &floats_[row * size],
+          [=](float all, float block) { return of_all * all + of_block * block; });
     });
   });
   KV_TRY(correlate(heads, shifts, size));
@@ -279,7 +291,7 @@ Result<std::vector<LeastSquares>> LayerFit::fit_values(std::vector<HostSegment>&
   problems.reserve(heads.size());
   for (int head = 0; head < shape_.kv_heads; ++head)
     problems.push_back(system(heads, head, size, size));
-  for_heads([&](int head) {
+  for_heads(heads, [&](int head) {
     std::vector<double> prior(heads[head].entries() * size);
     for (int entry = 0; entry < heads[head].entries(); ++entry) {
       heads[head].get_value(entry, std::span(prior).subspan(entry * size, size));
@@ -302,7 +314,7 @@ Result<std::vector<Segment>> LayerFit::refit(std::span<const std::vector<int>> k
   std::vector<HostSegment> tiled;
   if (rounds) {
     KV_ASSIGN(tiled, quantize(device, heads, format));
-    for_heads([&](int head) { heads[head].take_keys(tiled[head]); });
+    for_heads(heads, [&](int head) { heads[head].take_keys(tiled[head]); });
   }
   if (settings_->biases) KV_TRY(fit_biases(heads));
   if (!settings_->values) return upload(device, heads);
@@ -311,7 +323,7 @@ Result<std::vector<Segment>> LayerFit::refit(std::span<const std::vector<int>> k
 
   // This gives the new values their ranges.
   KV_ASSIGN(std::vector<HostSegment> result, quantize(device, heads, format));
-  for_heads([&](int head) {
+  for_heads(heads, [&](int head) {
     result[head].take_keys(tiled[head]);
     round_values(problems[head], result[head]);
   });

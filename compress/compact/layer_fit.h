@@ -14,7 +14,8 @@
 
 namespace kvkeep::compact {
 
-// Holds working memory from layer to layer. Lists have an element for each KV head.
+// Holds working memory from layer to layer. Lists have an element for each KV head, and a head
+// whose list is empty costs next to nothing.
 class LayerFit {
  public:
   LayerFit(const Model& model, int threads)
@@ -44,7 +45,7 @@ class LayerFit {
   template <class Visit>
   void for_rows(int head, const Visit& visit) const;
   template <class Work>
-  void for_heads(const Work& work);
+  void for_heads(std::span<const HostSegment> heads, const Work& work);
 
   Spread spread(int head) const;
   void add_ridge(LeastSquares& system, double strength, const std::vector<double>& prior) const;
@@ -60,7 +61,9 @@ class LayerFit {
   const Settings* settings_ = nullptr;
   const Sample* sample_ = nullptr;
   std::vector<SegmentView> block_;
-  std::vector<float> shares_;  // [rows]: the block's share of the whole softmax
+  std::vector<float> shares_;  // [rows]: the block's share of the whole softmax,
+  std::vector<float> masses_;  // that times the row's weight,
+  std::vector<float> levels_;  // and the shift at which the block's weights add up to that
 
   std::vector<float> floats_;  // The queries, or the targets, on their way to the device.
   std::vector<double> products_;

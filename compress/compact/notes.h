@@ -3,9 +3,12 @@
 
 #include <cstddef>
 #include <map>
+#include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "compress/compact/forecast.h"
 #include "compress/compact/sample.h"
 #include "compress/compact/settings.h"
 #include "compress/study.h"
@@ -14,13 +17,17 @@ namespace kvkeep {
 
 struct Study::Notes {
   using Samples = std::vector<compact::Sample>;  // One for each layer.
-  using Key = std::pair<int, compact::Queries>;  // With the block's first entry.
+  using SampleKey = std::tuple<compact::Block, compact::Queries, compact::Rows>;
 
-  static constexpr size_t kMaxSampleBytes = size_t{2} << 30;
+  std::map<std::pair<compact::Block, compact::Queries>, compact::Requests> requests;
+  std::map<compact::Block, compact::Forecast> forecasts;
+  std::map<SampleKey, Samples> samples;
+  size_t sample_room = 0;  // In bytes, for further samples.
 
-  std::map<Key, compact::Requests> requests;
-  std::map<Key, Samples> samples;
-  size_t sample_bytes = 0;
+  std::vector<double> foreseen;
+  // By their settings' text, until a policy takes them.
+  std::map<std::string, std::pair<SegmentFormat, compact::Compacted>> fitted;
+
   // A baseline's score of each of the body's entries, for each layer's heads in turn.
   std::map<compact::Method, std::vector<std::vector<float>>> scores;
 };

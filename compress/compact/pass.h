@@ -1,6 +1,7 @@
 // Requests on their way through the layers, as one batch.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,10 @@ class Pass {
  public:
   // Each request follows `context` on its own.
   static Result<Pass> begin(Forward& forward, const KvCache& context, const Requests& requests);
+  // The same in passes of about a prefill's chunk, which bounds the working memory. They share
+  // output() and log_sum_exp().
+  static Result<std::vector<Pass>> begin_in_parts(Forward& forward, const KvCache& context,
+                                                  const Requests& requests);
 
   const Batch& batch() const { return batch_; }
 
@@ -22,22 +27,29 @@ class Pass {
   // From now on, a head sees these in place of the context's segments.
   void show(int layer, int head, std::span<const Segment> segments);
   // Writes output() and log_sum_exp().
-  void attend(int layer) { forward_->attend(batch_, layer, output_.data(), log_sum_exp_.data()); }
+  void attend(int layer) { forward_->attend(batch_, layer, output(), log_sum_exp()); }
   // Goes on from output(), and forgets the layer's entries.
   void finish(int layer);
 
   // Device memory, as Attention has it.
-  float* output() const { return output_.data(); }
-  float* log_sum_exp() const { return log_sum_exp_.data(); }
+  float* output() const { return results_->output.data(); }
+  float* log_sum_exp() const { return results_->log_sum_exp.data(); }
 
  private:
-  explicit Pass(Forward& forward) : forward_(&forward) {}
+  struct Results {
+    Activations output;
+    Activations log_sum_exp;
+  };
+
+  Pass(Forward& forward, std::shared_ptr<Results> results)
+      : forward_(&forward), results_(std::move(results)) {}
+
+  Status embed(const KvCache& context, std::span<const std::vector<int32_t>> requests);
 
   Forward* forward_;
+  std::shared_ptr<Results> results_;
   std::vector<KvCache> caches_;
   Batch batch_;
-  Activations output_;
-  Activations log_sum_exp_;
 };
 
 }  // namespace kvkeep::compact

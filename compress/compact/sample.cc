@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "compress/compact/device_floats.h"
@@ -9,14 +10,7 @@
 namespace kvkeep::compact {
 namespace {
 
-constexpr int kGainProbes = 32;
-// An early error has more layers to grow in. This is the logarithm of what the first layer's counts
-// for against the last's, as measured on the tuning documents of docs/compaction.md.
-constexpr double kDepthDiscount = 2.5;
-
-double squared_norm(std::span<const float> vector) {
-  return std::transform_reduce(vector.begin(), vector.end(), vector.begin(), 0.0);
-}
+constexpr int kThinning = 2;
 
 // Makes `rest` the attention over both. Returns whether that is finite.
 bool merge(const Attended& block, Attended& rest, size_t size) {
@@ -36,6 +30,22 @@ bool merge(const Attended& block, Attended& rest, size_t size) {
 
 }  // namespace
 
+void Sample::resize(int count, const HeadShape& shape) {
+  tokens = count;
+  const size_t rows = static_cast<size_t>(count) * shape.query_heads;
+  for (std::vector<float>* list : {&weights, &block.log_sum_exp, &all.log_sum_exp}) {
+    list->resize(rows);
+  }
+  for (std::vector<float>* list : {&queries, &block.outputs, &all.outputs}) {
+    list->resize(rows * shape.head_size);
+  }
+  scores.clear();
+}
+
+int sampled_tokens(int tokens, Rows rows) {
+  return rows == Rows::kAll ? tokens : ceil_div(tokens, kThinning);
+}
+
 void Observer::show(Pass& pass, int layer, int head, const Segment& block) const {
   std::vector<Segment> segments = body_.prefix(layer, head);
   segments.push_back(body_.slice(layer, head, {0, block_.first}));
@@ -51,85 +61,70 @@ Status Observer::download(const Pass& pass, Attended& to) const {
   return download_floats(*model_.device, pass.log_sum_exp(), rows, to.log_sum_exp);
 }
 
-// The block and the rest are attended to apart, so the sample costs no attention of its own.
-Result<Sample> Observer::observe(Pass& pass, int layer) {
+// Priority sampling (Duffield, Lund and Thorup, 2007), which leaves sums of squares unbiased.
+std::vector<Observer::Drawn> Observer::draw(int head, int tokens) const {
   const HeadShape shape = model_.config.heads;
+  std::vector<Drawn> drawn;
+  for (size_t token = 0; token < static_cast<size_t>(tokens); ++token) {
+    for (int member = 0; member < shape.group(); ++member) {
+      drawn.push_back({token * shape.query_heads + head * shape.group() + member, 1});
+    }
+  }
+  const size_t count = static_cast<size_t>(sampled_tokens(tokens, rows_)) * shape.group();
+  if (count == drawn.size()) return drawn;
+
+  const auto importance = [&](size_t row) {
+    return std::exp(to_block_.log_sum_exp[row] - to_all_.log_sum_exp[row]) + 1e-12F;
+  };
+  // Multiples of the golden ratio are spread more evenly than random numbers.
+  double chance = 0;
+  for (Drawn& one : drawn) {
+    chance = std::fmod(chance + std::numbers::phi, 1.0);
+    one.weight = importance(one.row) / chance;
+  }
+  std::ranges::nth_element(drawn, drawn.begin() + count, std::greater(), &Drawn::weight);
+  const float threshold = drawn[count].weight;
+  drawn.resize(count);
+  for (Drawn& one : drawn) one.weight = std::sqrt(std::max(1.0F, threshold / importance(one.row)));
+  return drawn;
+}
+
+// The block and the rest are attended to apart, so the sample costs no attention of its own.
+Status Observer::observe(Pass& pass, int layer, Sample& sample, int first_token) {
+  const HeadShape shape = model_.config.heads;
+  const size_t size = shape.head_size;
   Device& device = *model_.device;
-  const size_t tokens = pass.batch().tokens();
-  Sample sample{.tokens = pass.batch().tokens()};
+  const int tokens = pass.batch().tokens();
   KV_TRY(pass.start(layer));
   attend_to(model_, pass.batch().qkv(), tokens, body_.slices(layer, block_), pass.output(),
             pass.log_sum_exp());
-  KV_TRY(download(pass, sample.block));
+  KV_TRY(download(pass, to_block_));
   for (int head = 0; head < shape.kv_heads; ++head) show(pass, layer, head, {});
   pass.attend(layer);
-  KV_TRY(download(pass, sample.all));
-  if (!merge(sample.block, sample.all, shape.head_size)) {
+  KV_TRY(download(pass, to_all_));
+  if (!merge(to_block_, to_all_, size)) {
     return fail(ErrorCode::kInvalid, "a key or a value is not finite");
   }
-  KV_TRY(device.upload(std::as_bytes(std::span(sample.all.outputs)), pass.output()));
-  KV_TRY(download_floats(device, pass.batch().qkv(), tokens * shape.qkv_width(), floats_));
+  KV_TRY(device.upload(std::as_bytes(std::span(to_all_.outputs)), pass.output()));
+  KV_TRY(download_floats(device, pass.batch().qkv(), size_t{1} * tokens * shape.qkv_width(), qkv_));
 
-  const size_t width = shape.query_heads * shape.head_size;
-  sample.queries.reserve(tokens * width);
-  for (size_t token = 0; token < tokens; ++token) {
-    const float* row = &floats_[token * shape.qkv_width()];
-    sample.queries.insert(sample.queries.end(), row, row + width);
-  }
-  KV_ASSIGN(sample.gains, measure_gains(sample, layer));
-  return sample;
-}
-
-// Sends differences between the block's outputs, a head at a time, through the output projection.
-Result<std::vector<double>> Observer::measure_gains(const Sample& sample, int layer) {
-  const HeadShape shape = model_.config.heads;
-  Device& device = *model_.device;
-  const size_t part = shape.group() * shape.head_size;
-  const size_t width = shape.kv_heads * part;
-  const size_t hidden = model_.config.hidden_size;
-  const int probes = shape.kv_heads * kGainProbes;
-
-  std::vector<float> inputs(probes * width);
-  for (int probe = 0; probe < probes; ++probe) {
-    const size_t offset = probe / kGainProbes * part;
-    const int token = probe % kGainProbes * sample.tokens / kGainProbes;
-    const float* one = &sample.block.outputs[token * width + offset];
-    const float* other =
-        &sample.block.outputs[(token + sample.tokens / 3 + 1) % sample.tokens * width + offset];
-    std::transform(one, one + part, other, &inputs[probe * width + offset], std::minus());
-  }
-  KV_TRY(upload_floats(device, inputs, probes_));
-  KV_TRY(responses_.reserve(device, probes * hidden));
-  device.project({.input = probes_.data(),
-                  .tokens = probes,
-                  .weights = &model_.layers[layer].attention_output,
-                  .output = responses_.data()});
-  KV_TRY(download_floats(device, responses_.data(), probes * hidden, floats_));
-
-  std::vector<double> gains;
   for (int head = 0; head < shape.kv_heads; ++head) {
-    const auto energy = [&](std::span<const float> rows, size_t size) {
-      return squared_norm(rows.subspan(head * kGainProbes * size, kGainProbes * size)) + 1e-30;
-    };
-    gains.push_back(energy(floats_, hidden) / energy(inputs, width));
+    size_t place = static_cast<size_t>(first_token) * shape.group();
+    for (const auto [from, weight] : draw(head, tokens)) {
+      const size_t to =
+          place / shape.group() * shape.query_heads + head * shape.group() + place % shape.group();
+      ++place;
+      const size_t token = from / shape.query_heads;
+      std::copy_n(&qkv_[token * shape.qkv_width() + from % shape.query_heads * size], size,
+                  &sample.queries[to * size]);
+      sample.weights[to] = weight;
+      for (const auto& [source, target] :
+           {std::pair{&to_block_, &sample.block}, std::pair{&to_all_, &sample.all}}) {
+        std::copy_n(&source->outputs[from * size], size, &target->outputs[to * size]);
+        target->log_sum_exp[to] = source->log_sum_exp[from];
+      }
+    }
   }
-  return gains;
-}
-
-// By the median, since a few tokens have huge hidden states.
-Status Observer::relate_gains(const Pass& pass, int layer, Sample& sample) {
-  const size_t size = model_.config.hidden_size;
-  const size_t tokens = std::min(pass.batch().tokens(), 8 * kGainProbes);
-  KV_TRY(download_floats(*model_.device, pass.batch().hidden(), tokens * size, floats_));
-  std::vector<double> norms;
-  for (size_t token = 0; token < tokens; ++token) {
-    norms.push_back(squared_norm(std::span(floats_).subspan(token * size, size)));
-    if (!std::isfinite(norms.back()))
-      return fail(ErrorCode::kInvalid, "a hidden state is not finite");
-  }
-  std::ranges::nth_element(norms, norms.begin() + tokens / 2);
-  const double discount = std::exp(-kDepthDiscount * layer / model_.config.layers);
-  for (double& gain : sample.gains) gain *= discount / (norms[tokens / 2] + 1e-30);
   return {};
 }
 

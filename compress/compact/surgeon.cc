@@ -2,192 +2,154 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "compress/compact/budgets.h"
 #include "compress/compact/calibration.h"
-#include "compress/compact/layer_fit.h"
+#include "compress/compact/selection.h"
 
 namespace kvkeep::compact {
 namespace {
 
-using Lists = std::vector<std::vector<int>>;
+// One of the sizes that are fitted together.
+struct Order {
+  Settings settings;
+  Compacted compacted;
+};
 
-// A pool has this many entries to spare for each that is to stay. Our own have at most kMostSpare,
-// and then kExtraSpare more, for heads whose attention is so even that no entry scores highly.
-constexpr int kSparePerEntry = 3;
-constexpr int kMostSpare = 192;
-constexpr int kExtraSpare = 64;
-
-Lists best(std::span<const Ranking> rankings, std::span<const int> counts) {
-  Lists kept;
-  for (size_t head = 0; head < counts.size(); ++head) {
-    const auto first = rankings[head].entries.begin();
-    kept.emplace_back(first, first + counts[head]);
-  }
-  return kept;
-}
-
-// Its lists have an element for each layer's heads in turn.
 class BlockFit {
  public:
-  BlockFit(Study& study, const Body& body, Block block, const Settings& settings, LayerFit& fit,
-           const Progress& progress)
-      : calibration_(study, body, block, progress),
+  BlockFit(Study& study, const Body& body, Block block, LayerFit& fit, const Progress& progress)
+      : study_(study),
         body_(body),
         block_(block),
-        settings_(settings),
         fit_(fit),
+        progress_(progress),
         layers_(study.forward().model().config.layers),
         heads_(study.forward().model().config.heads.kv_heads) {}
 
-  Status set_budgets() {
-    const double mean = settings_.share(body_.entries()) * block_.entries;
-    budgets_.assign(layers_ * heads_, std::max<int>(1, std::lround(mean)));
-    if (!settings_.uneven) return {};
-
-    // The papers' budgets come from measuring each model, so their settings get ours.
-    const Settings planner = settings_.published ? Settings() : settings_;
-    const int64_t total = std::llround(mean * budgets_.size());
-    KV_ASSIGN(const std::span<Sample> samples, calibration_.samples(planner.queries));
-    KV_ASSIGN(const Lists pools, choose_pools(planner, samples, total));
-    std::vector<std::vector<double>> worths;
-    for (int layer = 0; layer < layers_; ++layer) {
-      KV_TRY(load(planner, samples[layer], layer));
-      KV_ASSIGN(std::vector<Ranking> rankings, fit_.rank(of_layer(pools, layer)));
-      for (int head = 0; head < heads_; ++head) {
-        for (double& cost : worths.emplace_back(rankings[head].costs))
-          cost *= samples[layer].gains[head];
-        rankings_.push_back(std::move(rankings[head]));
-      }
+  // One pass over the layers. The orders differ in their size alone.
+  Status run(std::span<Order> orders, SegmentFormat format) {
+    std::vector<Selection> selections;
+    for (const Order& order : orders) {
+      KV_ASSIGN(Selection selection, plan(order.settings));
+      selections.push_back(std::move(selection));
     }
-    // Slots come in steps, so the entries in between are free.
-    budgets_ = share_out(worths, total, kSlotStep);
-    if (settings_.published || settings_.on_policy || !settings_.compensate) rankings_.clear();
-    return {};
-  }
-
-  Status fit_off_policy(SegmentFormat format, Compacted& compacted) {
-    KV_ASSIGN(const std::span<Sample> samples, calibration_.samples(settings_.queries));
-    for (int layer = 0; layer < layers_; ++layer) {
-      KV_TRY(fit_layer(samples[layer], layer, format, compacted));
-    }
-    return {};
-  }
-
-  // One pass, in which each layer's queries have met the layers before it compacted.
-  Status fit_on_policy(SegmentFormat format, Compacted& compacted) {
-    Observer observer = calibration_.observer();
-    KV_ASSIGN(Pass pass, calibration_.begin(settings_.queries));
-    for (int layer = 0; layer < layers_; ++layer) {
-      KV_ASSIGN(const Sample sample, observer.observe(pass, layer));
-      KV_TRY(fit_layer(sample, layer, format, compacted));
-      for (int head = 0; head < heads_; ++head) {
-        observer.show(pass, layer, head, compacted[layer * heads_ + head].back());
+    const Settings& settings = orders.front().settings;
+    const int held = settings.published || settings.on_policy
+                         ? 1
+                         : footprint(study_.forward().model().config, block_.entries).layers;
+    Calibration calibration(study_, body_, block_, settings, held);
+    for (int ahead = 0; ahead < layers_ + held - 1; ++ahead) {
+      if (ahead < layers_) KV_TRY(rank(calibration, settings, ahead, selections));
+      const int layer = ahead - held + 1;
+      if (layer < 0) continue;
+      if (held > 1) KV_TRY(load(calibration, settings, layer));
+      for (size_t i = 0; i < orders.size(); ++i) {
+        const auto refit = [&](const Lists& few) { return fit_.refit(few, format); };
+        KV_ASSIGN(const std::vector<Segment> segments,
+                  a_few_heads_at_a_time<Segment>(selections[i].take(), refit));
+        for (int head = 0; head < heads_; ++head) {
+          orders[i].compacted[layer * heads_ + head].push_back(segments[head]);
+        }
+        if (settings.on_policy) calibration.go_on(layer, segments);
       }
-      pass.attend(layer);
-      pass.finish(layer);
     }
     return {};
   }
 
  private:
-  template <class T>
-  std::span<const T> of_layer(const std::vector<T>& list, int layer) const {
-    return std::span(list).subspan(layer * heads_, heads_);
-  }
-  std::span<const float> of_head(std::span<const float> scores, int head) const {
-    return scores.subspan(head * block_.entries, block_.entries);
-  }
-
-  int pool_size(const Settings& settings, int budget) const {
-    const int spare = kSparePerEntry * budget;
-    return std::min(
-        block_.entries,
-        budget + (settings.published ? spare : std::min(spare, kMostSpare) + kExtraSpare));
-  }
-
-  Status load(const Settings& settings, const Sample& sample, int layer) {
-    KV_TRY(calibration_.report("compact", layer));
-    return fit_.load(settings, sample, body_.slices(layer, block_));
-  }
-
-  // The scores give first budgets, from which the pools get their sizes.
-  Result<Lists> choose_pools(const Settings& planner, std::span<Sample> samples, int64_t total) {
-    Lists pools;
-    std::vector<std::vector<double>> worths;
-    for (int layer = 0; layer < layers_; ++layer) {
-      Sample& sample = samples[layer];
-      if (sample.removal_scores.empty()) {
-        KV_TRY(load(planner, sample, layer));
-        KV_ASSIGN(sample.removal_scores, fit_.score());
-      }
-      for (int head = 0; head < heads_; ++head) {
-        const std::span<const float> scores = of_head(sample.removal_scores, head);
-        std::vector<double>& worth = worths.emplace_back();
-        for (const int entry : pools.emplace_back(highest(scores, block_.entries))) {
-          worth.push_back(scores[entry] * sample.gains[head]);
-        }
-      }
+  Result<Selection> plan(const Settings& settings) {
+    const double mean = settings.share(body_.entries()) * block_.entries;
+    if (!settings.uneven) {
+      const int budget = std::max<int>(1, std::lround(mean));
+      return Selection(settings, block_, std::vector(layers_ * heads_, budget));
     }
-    const std::vector<int> budgets = share_out(worths, total, kSlotStep);
-    for (size_t head = 0; head < pools.size(); ++head)
-      pools[head].resize(pool_size(planner, budgets[head]));
-    return pools;
+    auto& forecasts = study_.notes().forecasts;
+    if (!forecasts.contains(block_)) {
+      KV_TRY(report(0));
+      KV_ASSIGN(Forecast forecast, make_forecast(study_, body_, block_, fit_));
+      forecasts[block_] = std::move(forecast);
+    }
+    const Settings planner{.queries = settings.published ? Settings().queries : settings.queries};
+    const bool plans_ahead = settings.published || settings.on_policy;
+    Selection selection(plans_ahead ? planner : settings, block_, forecasts[block_], layers_,
+                        std::llround(mean * layers_ * heads_));
+    if (!plans_ahead) return selection;
+
+    // On-policy, no refit can wait for later layers. And the papers' budgets come from measuring
+    // each model. So these get the budgets of a whole pass of their own.
+    Calibration calibration(study_, body_, block_, planner, 1);
+    for (int layer = 0; layer < layers_; ++layer) {
+      KV_TRY(rank(calibration, planner, layer, {&selection, 1}));
+    }
+    std::vector<int> budgets;
+    for (int layer = 0; layer < layers_; ++layer) {
+      for (const std::vector<int>& kept : selection.take()) budgets.push_back(kept.size());
+    }
+    return Selection(settings, block_, std::move(budgets));
   }
 
-  // From the sample that is loaded.
-  Result<Lists> select(const Sample& sample, int layer) {
-    const std::span<const int> budgets = of_layer(budgets_, layer);
-    if (!rankings_.empty()) return best(of_layer(rankings_, layer), budgets);
+  // Of the body's entries, as if the block's went by with the layers.
+  Status report(int layer) const {
+    return progress_("compact", block_.first + int64_t{block_.entries} * layer / layers_,
+                     body_.entries());
+  }
 
-    std::vector<float> scores = sample.removal_scores;
-    if (scores.empty() || settings_.published) {
+  Status load(const Calibration& calibration, const Settings& settings, int layer) {
+    return fit_.load(settings, calibration.sample(layer), body_.slices(layer, block_));
+  }
+
+  // Leaves the layer loaded.
+  Status rank(Calibration& calibration, const Settings& settings, int layer,
+              std::span<Selection> selections) {
+    KV_TRY(report(layer));
+    KV_TRY(calibration.observe(layer));
+    KV_TRY(load(calibration, settings, layer));
+    // Our own settings all score alike.
+    std::vector<float>& scores = calibration.sample(layer).scores;
+    if (scores.empty() || settings.published) {
       KV_ASSIGN(scores, fit_.score());
     }
-    Lists pools;
-    for (int head = 0; head < heads_; ++head) {
-      const int size = settings_.compensate ? pool_size(settings_, budgets[head]) : budgets[head];
-      pools.push_back(highest(of_head(scores, head), size));
-    }
-    if (!settings_.compensate) return pools;
-    KV_ASSIGN(const std::vector<Ranking> rankings, fit_.rank(pools));
-    return best(rankings, budgets);
-  }
-
-  Status fit_layer(const Sample& sample, int layer, SegmentFormat format, Compacted& compacted) {
-    KV_TRY(load(settings_, sample, layer));
-    KV_ASSIGN(const Lists kept, select(sample, layer));
-    KV_ASSIGN(const std::vector<Segment> segments, fit_.refit(kept, format));
-    for (int head = 0; head < heads_; ++head)
-      compacted[layer * heads_ + head].push_back(segments[head]);
+    for (Selection& selection : selections) KV_TRY(selection.rank(fit_, scores));
     return {};
   }
 
-  Calibration calibration_;
+  Study& study_;
   const Body& body_;
   Block block_;
-  const Settings& settings_;
   LayerFit& fit_;
+  const Progress& progress_;
   int layers_;
   int heads_;
-  std::vector<int> budgets_;
-  std::vector<Ranking> rankings_;  // Those that gave the budgets, if they give the entries too.
 };
 
 }  // namespace
 
 Result<Compacted> fit_blocks(Study& study, const Body& body, const Settings& settings,
                              SegmentFormat format, const Progress& progress) {
+  Study::Notes& notes = study.notes();
+  if (auto fitted = notes.fitted.extract(settings.text());
+      !fitted.empty() && fitted.mapped().first == format) {
+    return std::move(fitted.mapped().second);
+  }
   const Model& model = study.forward().model();
-  Compacted compacted(model.config.layers * model.config.heads.kv_heads);
+  std::vector<Order> orders = {
+      {settings, Compacted(model.config.layers * model.config.heads.kv_heads)}};
+  for (const double keep : std::exchange(notes.foreseen, {})) {
+    if (settings.on_policy || keep == settings.keep) continue;
+    orders.push_back(orders.front());
+    orders.back().settings.keep = keep;
+    orders.back().settings.entries = 0;
+  }
+
   LayerFit layer_fit(model, study.threads());
   for (const Block block : body.blocks()) {
-    BlockFit fit(study, body, block, settings, layer_fit, progress);
-    KV_TRY(fit.set_budgets());
-    KV_TRY(settings.on_policy ? fit.fit_on_policy(format, compacted)
-                              : fit.fit_off_policy(format, compacted));
+    KV_TRY(BlockFit(study, body, block, layer_fit, progress).run(orders, format));
   }
-  return compacted;
+  for (Order& order : std::span(orders).subspan(1)) {
+    notes.fitted[order.settings.text()] = {format, std::move(order.compacted)};
+  }
+  return std::move(orders.front().compacted);
 }
 
 }  // namespace kvkeep::compact

@@ -66,4 +66,6 @@ def docs(tmp_path):
 @pytest.fixture
 def stored(kvkeep, tiny, docs):
     """The report of compressing `docs` with `tiny` under the name "docs"."""
-    return kvkeep.json("compress", docs, "--name", "docs", "--model", tiny)
+    return kvkeep.json(
+        "compress", docs, "--name", "docs", "--model", tiny, "--policy", "quant:k4v4"
+    )

@@ -3,8 +3,13 @@
 import hashlib
 import json
 import math
+import os
+import pty
 import random
+import re
+import signal
 import struct
+from contextlib import contextmanager
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
@@ -71,6 +76,36 @@ def finish(process, status=0):
         process.kill()
     assert process.returncode == status, err
     return out, err
+
+
+def accept_ctrl_c():
+    """A shell has its background jobs, and so perhaps this test, ignore the signal."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def interrupt(kvkeep, arguments, at):
+    """Presses Ctrl-C when the command's terminal shows the pattern `at`."""
+    kvkeep.environment["TERM"] = "xterm"
+    screen, terminal = pty.openpty()
+    process = kvkeep.start(*arguments, stderr=terminal, preexec_fn=accept_ctrl_c)
+    os.close(terminal)
+    shown = b""
+    while not re.search(at, shown):
+        shown += os.read(screen, 1024)
+    process.send_signal(signal.SIGINT)
+    finish(process, status=-signal.SIGINT)
+    os.close(screen)
+
+
+@contextmanager
+def serving(kvkeep):
+    server = kvkeep.start("serve", "--dram", "32MB", "--json")
+    try:
+        assert json.loads(server.stdout.readline())["listen"]
+        yield
+    finally:
+        server.terminate()
+        finish(server)
 
 
 def snapshot(folder):

@@ -181,11 +181,11 @@ def test_a_folder_named_in_brackets_is_a_folder(kvkeep, tiny, docs):
 
 
 def test_commands_run_at_once(kvkeep, stored, tiny, docs):
-    common = ["--json", "--threads", 1]
+    common, policy = ["--json", "--threads", 1], ["--policy", stored["policy"]]
     ask = ["ask", "docs", "Why?", "--max-tokens", 8]
     text = kvkeep.json(*ask, "--threads", 1)["text"]
     writers = [
-        kvkeep.start("compress", docs, "--name", name, "--model", tiny, *common)
+        kvkeep.start("compress", docs, "--name", name, "--model", tiny, *common, *policy)
         for name in ["a", "b", "docs"]
     ]
     readers = [kvkeep.start(*ask, *common) for _ in range(2)]

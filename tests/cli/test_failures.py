@@ -2,20 +2,25 @@
 
 import json
 import os
-import pty
 import random
-import re
 import signal
 import time
 
 import pytest
-from harness import REAL_MODEL, edit_json, finish, snapshot, write_random_weights
+from harness import (
+    REAL_MODEL,
+    accept_ctrl_c,
+    edit_json,
+    interrupt,
+    snapshot,
+    write_random_weights,
+)
 
 
 @pytest.fixture
 def compress(stored, docs, tiny):
     """Arguments that would replace the stored context."""
-    return ["compress", docs, "--name", "docs", "--model", tiny]
+    return ["compress", docs, "--name", "docs", "--model", tiny, "--policy", "quant:k4v4"]
 
 
 @pytest.mark.parametrize(
@@ -142,25 +147,11 @@ def test_a_result_that_cannot_be_written(kvkeep, stored):
         assert "standard output" in kvkeep.run("ls", status=1, stdout=full)[1]
 
 
-def accept_ctrl_c():
-    """A shell has its background jobs, and so perhaps this test, ignore the signal."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 def test_ctrl_c_during_the_prefill_leaves_the_earlier_context_whole(kvkeep, stored, docs):
     (docs / "long.md").write_text("The night was clear, and the dome was open.\n" * 600)
     before = snapshot(kvkeep.store)
-    kvkeep.environment["TERM"] = "xterm"
-    screen, terminal = pty.openpty()
     arguments = ["compress", docs, "--name", "docs", "--model", REAL_MODEL, "--device", "cpu"]
-    process = kvkeep.start(*arguments, "--threads", 1, stderr=terminal, preexec_fn=accept_ctrl_c)
-    os.close(terminal)
-    shown = b""
-    while not re.search(rb"prefill \[[# ]+\] \d+%, .* left", shown):
-        shown += os.read(screen, 1024)
-    process.send_signal(signal.SIGINT)
-    finish(process, status=-signal.SIGINT)
-    os.close(screen)
+    interrupt(kvkeep, [*arguments, "--threads", 1], at=rb"prefill \[[# ]+\] \d+%, .* left")
     assert snapshot(kvkeep.store) == before
 
 

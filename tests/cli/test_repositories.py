@@ -3,9 +3,10 @@
 import json
 import random
 import shutil
+from contextlib import nullcontext
 
 import pytest
-from harness import EXAMPLES, REAL_MODEL, edit_json, snapshot
+from harness import EXAMPLES, REAL_MODEL, edit_json, interrupt, serving, snapshot
 
 ANIMALS = ["heron", "otter", "lynx", "badger", "falcon", "walrus", "gecko", "bison"]
 WINDOW = 2048
@@ -71,6 +72,22 @@ def test_another_policy_does_every_chunk_again(kvkeep, compress, tree, policy):
     small = kvkeep.json(*compress[:-1], policy, "--threads", 1)
     assert (small["policy"], small["chunks_made"]) == (policy, full["chunks"])
     assert small["bytes"] < full["bytes"] / 2 and small["kl"] > 0
+    assert ask(kvkeep, "Otters?")["files"][0] == "tree/otter.txt"
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_ctrl_c_between_chunks_loses_none_of_them(kvkeep, make_kvkeep, compress, served):
+    compress = [*compress[:-1], "quant:k4v4", "--threads", 1]
+    fresh = make_kvkeep()
+    whole = fresh.json(*compress)
+    with serving(kvkeep) if served else nullcontext():
+        interrupt(kvkeep, compress, at=rb"compress chunks \[[# ]+\] [1-8]\d%")
+        assert kvkeep.json("ls") == []
+        resumed = kvkeep.json(*compress)
+        assert 0 < resumed["chunks_made"] < resumed["chunks"] == whole["chunks"]
+        assert kvkeep.json(*compress)["unchanged"]
+        assert ask(kvkeep, "Otters?")["text"] == ask(fresh, "Otters?")["text"]
+    assert (resumed["bytes"], resumed["kl"]) == (whole["bytes"], whole["kl"])
     assert ask(kvkeep, "Otters?")["files"][0] == "tree/otter.txt"
 
 
@@ -159,15 +176,15 @@ def test_a_chat_remembers_its_turns(kvkeep, compress, stored, tmp_path):
     assert second["files"][0] == "tree/walrus.txt"
 
 
-def test_auto_obeys_its_limit_and_keeps_details(kvkeep):
+def test_auto_is_the_default_and_obeys_its_limit_and_keeps_details(kvkeep, observatory):
+    chosen = observatory[1]
+    assert chosen["policy"].startswith("surgeon:") and chosen["kl"] <= 0.02
     compress = ["compress", EXAMPLES, "--name", "o", "--model", REAL_MODEL]
-    strict = kvkeep.json(*compress, "--policy", "auto", "--max-kl", 0)
+    strict = kvkeep.json(*compress, "--max-kl", 0)
     assert (strict["policy"], strict["kl"]) == ("full", 0)
-    chosen = kvkeep.json(*compress, "--policy", "auto")
-    assert chosen["kl"] <= 0.02
     # With no limit on kl, only the recall of details stops it short of the ladder's end.
-    loose = kvkeep.json(*compress, "--policy", "auto", "--max-kl", 100)
-    assert loose["bytes"] <= chosen["bytes"] and "keep=0.02" not in loose["policy"]
+    loose = kvkeep.json(*compress, "--max-kl", 100)
+    assert loose["bytes"] <= chosen["bytes"] and "keep=0.0" not in loose["policy"]
 
 
 def test_a_ratio_gives_a_size_and_says_what_it_costs(kvkeep, tiny, tree):

@@ -1,23 +1,9 @@
 """Stored prefixes, and the commands while a server owns their store."""
 
-import json
-from contextlib import contextmanager
-
 import pytest
-from harness import EXAMPLES, REAL_MODEL, finish, write_random_weights
+from harness import EXAMPLES, REAL_MODEL, serving, write_random_weights
 
 TEXT = 2 * "".join(path.read_text() for path in sorted(EXAMPLES.iterdir()))
-
-
-@contextmanager
-def serving(kvkeep):
-    server = kvkeep.start("serve", "--dram", "32MB", "--json")
-    try:
-        assert json.loads(server.stdout.readline())["listen"]
-        yield
-    finally:
-        server.terminate()
-        finish(server)
 
 
 @pytest.fixture
@@ -80,7 +66,9 @@ def test_the_commands_work_while_a_server_owns_the_store(kvkeep, tiny, docs, sto
     with serving(kvkeep):
         assert answer("docs") == alone
         assert kvkeep.json("stats")["disk_hits"] > 0
-        kvkeep.json("compress", docs, "--name", "served", "--model", tiny)
+        kvkeep.json(
+            "compress", docs, "--name", "served", "--model", tiny, "--policy", stored["policy"]
+        )
         assert kvkeep.json("show", "served")["tokens"] == stored["tokens"]
         kvkeep.run("rm", "docs")
         assert [context["name"] for context in kvkeep.json("ls")] == ["served"]

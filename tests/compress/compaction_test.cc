@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compress/compact/budgets.h"
+#include "compress/compact/calibration.h"
 #include "compress/compact/host_segment.h"
 #include "compress/speed.h"
 #include "compress/study.h"
@@ -85,6 +87,34 @@ TEST(CompactionText, IsRefusedWithTheValidForms) {
   }
 }
 
+// Two layers of one head, of which the second is worth ten times as much.
+TEST(Pace, SavesForLaterLayersAsForecastUntilItKnowsThem) {
+  const auto first_layer_gets = [](double forecast_worth, bool waits) {
+    compact::Pace pace({{forecast_worth, 48, 1}}, 2, 64, 64);
+    pace.add({std::vector(64, 1.0)});
+    if (waits) pace.add({std::vector(64, 10.0)});
+    const int first = pace.buy().front();
+    if (!waits) pace.add({std::vector(64, 10.0)});
+    EXPECT_EQ(first + pace.buy().front(), 64);
+    return first;
+  };
+  EXPECT_EQ(first_layer_gets(0.1, false), 64);
+  EXPECT_EQ(first_layer_gets(10, false), 0);
+  EXPECT_EQ(first_layer_gets(0.1, true), 0);
+}
+
+TEST(Footprint, GrowsWithNeitherDepthNorLength) {
+  for (const auto& [hidden, shape] : {std::pair{576, HeadShape{9, 3, 64}},
+                                      {2048, HeadShape{16, 8, 128}},
+                                      {4096, HeadShape{32, 8, 128}}}) {
+    ModelConfig config;
+    config.layers = 80;
+    config.hidden_size = hidden;
+    config.heads = shape;
+    EXPECT_LE(compact::footprint(config, compact::max_block_entries(shape)).bytes, 190'000'000);
+  }
+}
+
 TEST_F(Compaction, KeepsTheBudgetThePositionAndTheTemplate) {
   Prefilled context(forward_, random_ids(kTemplate + 320, 1));
   for (const char* method : kMethods) {
@@ -122,8 +152,12 @@ TEST_F(Compaction, RefittingFollowsTheFullCacheMoreCloselyThanEvicting) {
 
 TEST_F(Compaction, NeitherSharedWorkNorThreadsChangeTheResult) {
   Prefilled used(forward_, random_ids(200, 1));
+  used.study.keep_samples();
+  used.study.foresee({0.1, 0.3});
+  used.under("surgeon:keep=0.5");
   for (const char* policy : {"am:keep=0.5", "surgeon:keep=0.4", "h2o:keep=0.1"}) used.under(policy);
-  for (const char* policy : {"surgeon:keep=0.2", "am:keep=0.2", "h2o:keep=0.2"}) {
+  for (const char* policy : {"surgeon:keep=0.2", "surgeon:keep=0.1", "surgeon:keep=0.3+quant:k4v4",
+                             "am:keep=0.2", "h2o:keep=0.2"}) {
     Prefilled fresh(forward_, random_ids(200, 1), kTemplate, 3);
     EXPECT_EQ(ask(model_, used.under(policy)), ask(model_, fresh.under(policy))) << policy;
   }
