@@ -13,9 +13,10 @@ constexpr size_t kMemoryBytes = 190'000'000;
 
 }  // namespace
 
-Footprint footprint(const ModelConfig& config, int entries) {
+Footprint footprint(const ModelConfig& config, int entries, int body_entries) {
   const HeadShape shape = config.heads;
-  const int read = entries * 3 / 2 + 1;  // With the requests' own words.
+  // With the requests' own words.
+  const int read = (entries + other_quoted_tokens(entries, body_entries)) * 3 / 2 + 1;
   const int sampled = sampled_tokens(read, Rows::kThinned);
   const size_t qkv = shape.qkv_width();
   const size_t queries = shape.query_heads * shape.head_size;

@@ -16,7 +16,7 @@ struct Footprint {
   size_t bytes = 0;
 };
 
-Footprint footprint(const ModelConfig& config, int entries);
+Footprint footprint(const ModelConfig& config, int entries, int body_entries);
 
 class Calibration {
  public:

@@ -29,7 +29,7 @@ Status compact_cache(KvCache& cache, Study& study, const Settings& settings, Seg
 }
 
 size_t peak_bytes(const ModelConfig& config, int tokens) {
-  return footprint(config, std::min(tokens, max_block_entries(config.heads))).bytes;
+  return footprint(config, std::min(tokens, max_block_entries(config.heads)), tokens).bytes;
 }
 
 }  // namespace kvkeep::compact

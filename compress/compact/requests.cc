@@ -66,10 +66,22 @@ Status add(const Study& study, std::string_view request, std::span<const int32_t
 
 // Unlike one long repetition, these stand where real questions will, and are made of the same
 // template tokens.
-Status add_quotes(const Study& study, std::span<const int32_t> ids, Requests& requests) {
+Status add_quotes(const Study& study, std::span<const int32_t> body, Block block,
+                  Requests& requests) {
+  std::vector<std::span<const int32_t>> passages;
+  for (int first = block.first; first < block.end(); first += kQuoteTokens) {
+    passages.push_back(body.subspan(first, std::min(kQuoteTokens, block.end() - first)));
+  }
+  const int rest = static_cast<int>(body.size()) - block.entries;
+  const int others = other_quoted_tokens(block.entries, body.size()) / kQuoteTokens;
+  for (int64_t i = 0; i < others; ++i) {
+    const int place = (rest - kQuoteTokens) * (2 * i + 1) / (2 * others);
+    passages.push_back(
+        body.subspan(place < block.first ? place : place + block.entries, kQuoteTokens));
+  }
+
   std::minstd_rand random;
-  for (size_t first = 0; first < ids.size(); first += kQuoteTokens) {
-    const auto passage = ids.subspan(first, std::min<size_t>(kQuoteTokens, ids.size() - first));
+  for (const std::span<const int32_t> passage : passages) {
     const size_t length = std::min<size_t>(kCueTokens, passage.size());
     std::string cue = study.prompts().decode(
         passage.subspan(random() % ((passage.size() - length) / 4 + 1), length));
@@ -116,11 +128,15 @@ Status add_self_study(const Study& study, const Body& body, Requests& requests) 
 
 }  // namespace
 
+int other_quoted_tokens(int block_entries, int body_entries) {
+  return std::min(block_entries, body_entries - block_entries) / 4 / kQuoteTokens * kQuoteTokens;
+}
+
 Result<Requests> make_requests(const Study& study, const Body& body, Block block, Queries queries) {
   const std::span<const int32_t> ids = study.ids().subspan(study.exact_tokens());
   Requests requests;
   if (quotes(queries)) {
-    KV_TRY(add_quotes(study, ids.subspan(block.first, block.entries), requests));
+    KV_TRY(add_quotes(study, ids, block, requests));
   } else {
     KV_TRY(add_repeats(study, ids, block, requests));
   }

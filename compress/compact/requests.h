@@ -14,6 +14,10 @@ namespace kvkeep::compact {
 // Each follows the context on its own: a request, and its answer.
 using Requests = std::vector<std::vector<int32_t>>;
 
+// Beside its own passages, a block is calibrated on some from elsewhere, or its few entries would
+// intrude on questions about those.
+int other_quoted_tokens(int block_entries, int body_entries);
+
 // For one block of the body. Fails with kInvalid if the model's window has no room for them.
 Result<Requests> make_requests(const Study& study, const Body& body, Block block, Queries queries);
 

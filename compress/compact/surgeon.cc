@@ -35,9 +35,10 @@ class BlockFit {
       selections.push_back(std::move(selection));
     }
     const Settings& settings = orders.front().settings;
-    const int held = settings.published || settings.on_policy
-                         ? 1
-                         : footprint(study_.forward().model().config, block_.entries).layers;
+    const int held =
+        settings.published || settings.on_policy
+            ? 1
+            : footprint(study_.forward().model().config, block_.entries, body_.entries()).layers;
     Calibration calibration(study_, body_, block_, settings, held);
     for (int ahead = 0; ahead < layers_ + held - 1; ++ahead) {
       if (ahead < layers_) KV_TRY(rank(calibration, settings, ahead, selections));

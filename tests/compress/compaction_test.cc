@@ -111,7 +111,8 @@ TEST(Footprint, GrowsWithNeitherDepthNorLength) {
     config.layers = 80;
     config.hidden_size = hidden;
     config.heads = shape;
-    EXPECT_LE(compact::footprint(config, compact::max_block_entries(shape)).bytes, 190'000'000);
+    const int entries = compact::max_block_entries(shape);
+    EXPECT_LE(compact::footprint(config, entries, 100'000).bytes, 190'000'000);
   }
 }
 
