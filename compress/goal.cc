@@ -135,8 +135,8 @@ class Search {
   std::optional<Reference> reference_;
 };
 
-Result<Candidate> follow(const Goal& goal, Search& search, KvCache& cache, size_t shared_bytes,
-                         const Progress& progress) {
+Result<Candidate> follow(const Goal& goal, Search& search, const Model& model, KvCache& cache,
+                         size_t shared_bytes, const Progress& progress) {
   if (goal.chooses()) {
     return goal.ratio > 0 ? search.of_ratio(goal.ratio, shared_bytes)
                           : search.smallest_within(goal.max_kl);
@@ -150,7 +150,7 @@ Result<Candidate> follow(const Goal& goal, Search& search, KvCache& cache, size_
   // In place, which lets go of the full cache a layer at a time.
   KV_TRY(search.record_reference());
   Candidate only{policy, std::move(cache)};
-  KV_TRY(policy.apply(only.cache, progress));
+  KV_TRY(policy.apply(model, only.cache, progress));
   KV_TRY(search.measure(only));
   return only;
 }
@@ -182,7 +182,7 @@ Result<Reached> reach_goal(const Goal& goal, KvCache& cache, Study& study,
   KV_ASSIGN(std::vector<Probe> probes,
             answer_greedily(forward, cache, questions, kProbeAnswerTokens, stop_ids, progress));
   Search search(cache, study, std::move(probes), progress);
-  KV_ASSIGN(Candidate chosen, follow(goal, search, cache, shared_bytes, progress));
+  KV_ASSIGN(Candidate chosen, follow(goal, search, forward.model(), cache, shared_bytes, progress));
   cache = std::move(chosen.cache);
   return Reached{chosen.policy.text(), chosen.kl};
 }
