@@ -66,7 +66,7 @@ HWY_INLINE U32 load_shared_bits(const std::byte* words, int lane) {
 template <int kBits>
 struct Codes {
   // Codes of 3 bits are widened to nibbles.
-  static constexpr int kFieldBits = kBits == 3 ? 4 : kBits;
+  static constexpr int kFieldBits = round_up(kBits, 2);
   static constexpr int kBandRows = kBits == 3 ? 16 : 32 / kBits;
   static constexpr int kFactorBytes = kBits == 8 ? 2 : 1;
   static constexpr int kSlices = kBandRows * kFactorBytes / 4;

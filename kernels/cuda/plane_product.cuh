@@ -46,8 +46,8 @@ inline constexpr float kTiledResultGain = kFoldGain / (1 << 24);
 
 template <int Bits>
 struct Codes {
-  static constexpr int kFieldBits = Bits == 3 ? 4 : Bits;  // Those codes are widened to nibbles.
-  static constexpr int kWords = kFieldBits / 2;            // For 16 rows of a column.
+  static constexpr int kFieldBits = round_up(Bits, 2);  // 3-bit codes are widened to nibbles.
+  static constexpr int kWords = kFieldBits / 2;         // For 16 rows of a column.
   static constexpr int kPairsPerWord = 16 / kFieldBits;
 
   static KV_DEVICE int shift(int pair) { return pair % kPairsPerWord * kFieldBits % 8; }
