@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/cpu/expand.h"
 #include "kernels/float16.h"
 #include "kernels/tile_fit.h"
 
@@ -36,15 +37,6 @@ struct Plane {
             from_fp16(read<uint16_t>(data + layout.centres_offset() + 2 * row))};
   }
 
-  float get(int row, int column, bool is_keys = false) const {
-    const uint32_t code = layout.code(reinterpret_cast<const uint32_t*>(data), row, column);
-    if (layout.exact()) return from_bf16(code);
-    const auto [step, centre] = range(row);
-    if (!is_keys) return ((code - layout.middle_code()) * step + centre) * scale(column);
-    return (code - layout.middle_code()) * step * scale(column) +
-           from_bf16(read<uint16_t>(data + layout.centres_offset() + 2 * row));
-  }
-
   void set(int row, int column, float value) const {
     const float middle = layout.middle_code();
     const uint32_t code =
@@ -74,6 +66,12 @@ void rotate_channels(std::span<double> vector) {
     }
   }
   for (double& element : vector) element /= std::sqrt(order);
+}
+
+SegmentView view_of(const HostSegment& segment) {
+  SegmentView view = segment.shape();
+  view.data = const_cast<std::byte*>(segment.bytes().data());
+  return view;
 }
 
 // Where an element of an exact plane is.
@@ -123,13 +121,15 @@ HostSegment HostSegment::gather(std::span<const int> entries) const {
 }
 
 void HostSegment::get_value(int entry, std::span<double> value) const {
-  const Plane plane = values_of(&bytes_[tile_offset(entry)], view_.tile_layout(entry / kTileSlots));
-  for (size_t i = 0; i < value.size(); ++i) value[i] = plane.get(entry % kTileSlots, i);
-  if (!view_.format.exact()) rotate_channels(value);
+  std::vector<float> expanded(value.size());
+  cpu::expand(
+      {.segment = view_of(*this), .first_entry = entry, .entries = 1, .values = {expanded.data()}});
+  std::ranges::copy(expanded, value.begin());
 }
 
 void HostSegment::take_keys(const HostSegment& tiled) {
-  std::vector<double> key(view_.format.head_size);
+  const int size = view_.format.head_size;
+  std::vector<float> keys(kTileSlots * size);
   for (int first = 0; first < entries(); first += kTileSlots) {
     const int tile = first / kTileSlots;
     const Plane from =
@@ -139,10 +139,10 @@ void HostSegment::take_keys(const HostSegment& tiled) {
       std::copy_n(from.data, from.layout.bytes(), to.data);
       continue;
     }
-    for (int slot = 0; slot < std::min(kTileSlots, entries() - first); ++slot) {
-      for (size_t i = 0; i < key.size(); ++i) key[i] = from.get(i, slot, /*is_keys=*/true);
-      rotate_channels(key);
-      for (size_t i = 0; i < key.size(); ++i) to.set(i, slot, key[i]);
+    const int count = std::min(kTileSlots, entries() - first);
+    cpu::expand({view_of(tiled), first, count, {keys.data(), DataType::kF32, size}});
+    for (int slot = 0; slot < count; ++slot) {
+      for (int i = 0; i < size; ++i) to.set(i, slot, keys[slot * size + i]);
     }
   }
 }

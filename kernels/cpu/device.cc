@@ -17,11 +17,12 @@ struct Compiled {
   Target target;
   std::unique_ptr<Device> (*make)(int threads);
   void (*subtract_product)(const DenseUpdate& update);
+  void (*expand)(const Expansion& expansion);
 };
 
 template <Target... targets>
-constexpr std::array kTable{
-    Compiled{targets, make_simd_device<targets>, simd_subtract_product<targets>}...};
+constexpr std::array kTable{Compiled{targets, make_simd_device<targets>,
+                                     simd_subtract_product<targets>, simd_expand<targets>}...};
 constexpr const auto& kCompiled = kTable<KV_COMPILED_TARGETS>;
 
 // Highway's own detection ties VNNI to extensions that Cascade Lake lacks, and knows nothing of
@@ -51,6 +52,17 @@ bool runs(Target target) {
   }
 }
 
+const Compiled& compiled_for(Target target) {
+  const auto* compiled = std::ranges::find(kCompiled, target, &Compiled::target);
+  KV_CHECK(compiled != kCompiled.end() && runs(target));
+  return *compiled;
+}
+
+const Compiled& fastest() {
+  static const auto* compiled = std::ranges::find_if(kCompiled, runs, &Compiled::target);
+  return *compiled;
+}
+
 }  // namespace
 
 std::string_view target_name(Target target) {
@@ -74,14 +86,12 @@ std::unique_ptr<Device> make_device(int threads) {
 }
 
 std::unique_ptr<Device> make_device(int threads, Target target) {
-  const auto* compiled = std::ranges::find(kCompiled, target, &Compiled::target);
-  KV_CHECK(compiled != kCompiled.end() && runs(target));
-  return compiled->make(threads);
+  return compiled_for(target).make(threads);
 }
 
-void subtract_product(const DenseUpdate& update) {
-  static const auto fastest = std::ranges::find_if(kCompiled, runs, &Compiled::target);
-  fastest->subtract_product(update);
-}
+void subtract_product(const DenseUpdate& update) { fastest().subtract_product(update); }
+
+void expand(const Expansion& expansion) { fastest().expand(expansion); }
+void expand(const Expansion& expansion, Target target) { compiled_for(target).expand(expansion); }
 
 }  // namespace kvkeep::cpu

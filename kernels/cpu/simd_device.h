@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/dense.h"
 #include "kernels/cpu/device.h"
+#include "kernels/cpu/expand.h"
 
 namespace kvkeep::cpu {
 
@@ -13,5 +14,8 @@ std::unique_ptr<Device> make_simd_device(int threads);
 
 template <Target target>
 void simd_subtract_product(const DenseUpdate& update);
+
+template <Target target>
+void simd_expand(const Expansion& expansion);
 
 }  // namespace kvkeep::cpu
