@@ -120,11 +120,11 @@ class Facade final : public TieredStore {
   std::vector<Status> put(std::span<const BlockPut> blocks, Backlog backlog) override {
     std::vector<StagedPut> staged;
     for (const BlockPut& block : blocks) staged.push_back({block});
-    return put_staged(staged, backlog, {});
+    return put_staged(staged, backlog, {}, {});
   }
 
-  std::vector<Status> put_staged(std::span<const StagedPut> blocks, Backlog backlog,
-                                 RunCut cut) override {
+  std::vector<Status> put_staged(std::span<const StagedPut> blocks, Backlog backlog, RunCut cut,
+                                 const std::function<Status(size_t)>& prepare) override {
     tiers_.leases.expire();  // The disk may need the room of a hold.
     std::vector<BlockPut> links;
     for (const StagedPut& staged : blocks) links.push_back(staged.block);
@@ -146,7 +146,10 @@ class Facade final : public TieredStore {
       return {};
     };
     std::vector<Status> results;
-    for (size_t i = 0; i < blocks.size(); ++i) results.push_back(put_one(blocks[i], origins[i]));
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      const Status prepared = prepare ? prepare(i) : Status();
+      results.push_back(prepared.ok() ? put_one(blocks[i], origins[i]) : prepared);
+    }
     return results;
   }
 

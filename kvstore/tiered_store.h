@@ -107,9 +107,11 @@ class TieredStore : public Store {
   // As remove(), of all cached blocks.
   virtual Result<size_t> clear(bool pinned_too) = 0;
 
-  // As put(), reading each byte once.
+  // As put(), reading each byte once. `prepare` is called with each block's index, in order, before
+  // its bytes are read. Its error is that block's result.
   virtual std::vector<Status> put_staged(std::span<const StagedPut> blocks, Backlog backlog,
-                                         RunCut cut = {}) = 0;
+                                         RunCut cut = {},
+                                         const std::function<Status(size_t)>& prepare = {}) = 0;
 
   // Grows as the backlog is written out. It outlives the store, whose last writes it can follow.
   virtual std::shared_ptr<const std::atomic<uint64_t>> write_progress() const = 0;

@@ -1,15 +1,24 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <vector>
 
+#include "base/machine.h"
 #include "service/limits.h"
 
 namespace kvkeep {
 
 // Blocks that are copied twice go in windows of this size, so that the second copy reads the cache.
 inline constexpr size_t kWindowBytes = size_t{8} << 20;
+
+// One core can't fill the memory bus. A thread takes about as long to start as 1 MiB to copy.
+inline int copying_threads(size_t bytes) {
+  constexpr size_t kBytesForAThread = size_t{4} << 20;
+  static const size_t most = std::min(usable_cores(), 4);
+  return static_cast<int>(std::clamp<size_t>(bytes / kBytesForAThread, 1, most));
+}
 
 struct BatchRange {
   size_t first = 0;

@@ -26,8 +26,8 @@ class GrpcChannel final : public Channel {
     return health_;
   }
 
-  std::unique_ptr<PendingCall> start(std::string_view method, const Message& request,
-                                     Message& response, Pace pace) override;
+  Status exchange(std::string_view method, const Message& request, Message& response,
+                  Pace pace) override;
   std::unique_ptr<StreamCall> stream(std::string_view method, Pace pace) override;
 
   Clock::duration patience(Pace pace) const {
@@ -92,34 +92,6 @@ struct Steps {
   }
 };
 
-class GrpcPendingCall final : public PendingCall {
- public:
-  GrpcPendingCall(GrpcChannel& channel, Stub& stub, std::string_view method, const Message& request,
-                  Message& response, Pace pace)
-      : channel_(channel), method_(channel.prepare(steps_.context, method)) {
-    steps_.context.set_deadline(Clock::now() + channel.patience(pace));
-    call_ = stub.PrepareUnaryCall(&steps_.context, method_, request, &steps_.queue);
-    call_->StartCall();
-    call_->Finish(&response, &steps_.status, this);  // Only this sends the request.
-  }
-
-  ~GrpcPendingCall() override {
-    if (call_) steps_.await(Clock::time_point());
-  }
-
-  Status wait() override {
-    steps_.await();
-    call_.reset();
-    return channel_.judge(steps_.status);
-  }
-
- private:
-  GrpcChannel& channel_;
-  Steps steps_;
-  std::string method_;
-  std::unique_ptr<grpc::ClientAsyncResponseReader<Message>> call_;
-};
-
 class GrpcStreamCall final : public StreamCall {
  public:
   GrpcStreamCall(GrpcChannel& channel, Stub& stub, std::string_view method, Pace pace)
@@ -171,9 +143,16 @@ class GrpcStreamCall final : public StreamCall {
   bool reading_ = true;
 };
 
-std::unique_ptr<PendingCall> GrpcChannel::start(std::string_view method, const Message& request,
-                                                Message& response, Pace pace) {
-  return std::make_unique<GrpcPendingCall>(*this, stub_, method, request, response, pace);
+Status GrpcChannel::exchange(std::string_view method, const Message& request, Message& response,
+                             Pace pace) {
+  Steps steps;
+  const std::string name = prepare(steps.context, method);
+  steps.context.set_deadline(Clock::now() + patience(pace));
+  const auto call = stub_.PrepareUnaryCall(&steps.context, name, request, &steps.queue);
+  call->StartCall();
+  call->Finish(&response, &steps.status, this);
+  steps.await();
+  return judge(steps.status);
 }
 
 std::unique_ptr<StreamCall> GrpcChannel::stream(std::string_view method, Pace pace) {

@@ -15,14 +15,6 @@ using Message = google::protobuf::MessageLite;
 // How long a step may take: see ClientOptions::deadline.
 enum class Pace { kPrompt, kDurable };
 
-// A call that has been sent. Dropping it cancels it.
-class PendingCall {
- public:
-  virtual ~PendingCall() = default;
-  // Call it once.
-  virtual Status wait() = 0;
-};
-
 // A streaming call of any kind. Each step has the deadline to itself. Dropping it cancels it.
 class StreamCall {
  public:
@@ -55,9 +47,6 @@ class Channel {
   // never recovers, and its later calls fail at once.
   virtual Status health() const = 0;
 
-  // `response` outlives the call.
-  virtual std::unique_ptr<PendingCall> start(std::string_view method, const Message& request,
-                                             Message& response, Pace pace = Pace::kPrompt) = 0;
   virtual std::unique_ptr<StreamCall> stream(std::string_view method,
                                              Pace pace = Pace::kPrompt) = 0;
 
@@ -65,9 +54,13 @@ class Channel {
   Result<Response> call(std::string_view method, const Message& request = v1::Empty(),
                         Pace pace = Pace::kPrompt) {
     Response response;
-    KV_TRY(start(method, request, response, pace)->wait());
+    KV_TRY(exchange(method, request, response, pace));
     return response;
   }
+
+ private:
+  virtual Status exchange(std::string_view method, const Message& request, Message& response,
+                          Pace pace) = 0;
 };
 
 }  // namespace kvkeep

@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "kvstore/checked_copy.h"
 #include "service/unix_socket.h"
 
 namespace kvkeep {
@@ -29,7 +28,8 @@ Result<Attachment> attach(const ClientOptions& options) {
     return fail(ErrorCode::kIo, "{} refused: {}", server, answer.bytes.substr(sizeof session));
   }
   KV_ASSIGN(SharedMemory pool, SharedMemory::map(answer.descriptor.number(), kRead));
-  return Attachment{std::move(socket), session, std::move(pool), std::move(staging)};
+  return Attachment{std::move(socket), session, std::move(pool), std::move(staging),
+                    options.deadline};
 }
 
 }  // namespace
@@ -45,7 +45,13 @@ Result<std::shared_ptr<Connection>> Connection::open(const ClientOptions& option
 }
 
 bool Connection::is_alive() const {
-  return channel->health().ok() && !(attachment && is_readable(attachment->socket.number(), {}));
+  return !out_of_step && channel->health().ok() &&
+         !(attachment && hangs_up(attachment->socket.number(), {}));
+}
+
+Status Connection::check_staging() const {
+  KV_TRY(channel->health());
+  return out_of_step ? fail(ErrorCode::kIo, "the server did not keep up with a put") : Status();
 }
 
 void append_outcome(std::vector<Status>& results, size_t count,
@@ -76,14 +82,13 @@ bool arrived_damaged(const Result<size_t>& result) {
   return !result.ok() && result.error().message == kArrivedDamaged;
 }
 
-uint64_t stage(const Attachment& attachment, const Key& key, Bytes bytes, size_t& offset,
-               v1::Staged& staged) {
+std::byte* stage(const Attachment& attachment, size_t bytes, size_t& offset, v1::Staged& staged) {
   constexpr size_t kCacheLine = 64;
   std::byte* const place = attachment.staging.data() + offset;
   staged.set_session(attachment.session);
   staged.add_offsets(offset);
-  offset += (bytes.size() + kCacheLine - 1) / kCacheLine * kCacheLine;
-  return copy_block_cached(key, bytes, place);
+  offset += (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+  return place;
 }
 
 }  // namespace kvkeep

@@ -1,6 +1,7 @@
 // A client's hold on one run of a server, and the ways in which blocks move over it.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,7 +17,8 @@ struct Attachment {
   Descriptor socket;
   uint64_t session = 0;
   SharedMemory pool;
-  SharedMemory staging;  // Two halves, each of which holds the largest block.
+  SharedMemory staging;  // Holds the largest block twice.
+  std::chrono::milliseconds deadline;
 };
 
 // It is replaced, never repaired, so staging memory that a lost call named is never written again.
@@ -24,9 +26,12 @@ struct Connection {
   static Result<std::shared_ptr<Connection>> open(const ClientOptions& options);
 
   bool is_alive() const;
+  // An error if the server may still be using staging memory for a call that has failed.
+  Status check_staging() const;
 
   std::unique_ptr<Channel> channel;
-  std::optional<Attachment> attachment;  // On a Unix socket.
+  std::optional<Attachment> attachment;   // On a Unix socket.
+  std::atomic<bool> out_of_step = false;  // A call in windows has failed.
   std::mutex staging_mutex;
   std::mutex pages_mutex;
   std::shared_ptr<const std::vector<IpcHandle>> registered;  // Guarded by `pages_mutex`.
@@ -77,9 +82,7 @@ Result<size_t> verified(const v1::Found& found, int index, uint64_t checksum);
 // Whether verified() refused it, and not the server.
 bool arrived_damaged(const Result<size_t>& result);
 
-// Copies a block to `offset` in staging memory, lists it in `staged`, moves `offset` on, and gives
-// the checksum.
-uint64_t stage(const Attachment& attachment, const Key& key, Bytes bytes, size_t& offset,
-               v1::Staged& staged);
+// Lists a block of `bytes` at `offset` in `staged`, moves `offset` on, and gives the block's place.
+std::byte* stage(const Attachment& attachment, size_t bytes, size_t& offset, v1::Staged& staged);
 
 }  // namespace kvkeep

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 
+#include "base/machine.h"
+#include "base/thread_pool.h"
 #include "kvstore/tiered_store.h"
 #include "service/arrivals.h"
+#include "service/pacer.h"
 #include "service/sessions.h"
 #include "service/stats.h"
 #include "service/wire.h"
@@ -32,6 +36,10 @@ class Handlers {
   Status drop_memory();
   Status stats(v1::StatsResponse& response);
 
+  // In handlers_tiles.cc.
+  static Status describe_tiles(const v1::Tiles& request, v1::TilesResponse& response);
+  Status get_tiles(const v1::GetTilesRequest& request, v1::Outcome& response);
+
   // In handlers_pages.cc.
   Status register_pages(const v1::RegisterPagesRequest& request);
   Status get_pages(const v1::GetPagesRequest& request, v1::Outcome& response);
@@ -47,9 +55,12 @@ class Handlers {
   struct StagedBlocks {
     std::shared_ptr<Session> session;  // Keeps the blocks mapped.
     std::vector<Bytes> blocks;
+    Pacer pacer;
   };
 
   Result<StagedBlocks> find_staged(const v1::Staged& staged, const Sizes& sizes) const;
+  Result<std::vector<Status>> put_tiles(const v1::PutStagedRequest& request,
+                                        std::vector<StagedPut> puts, StagedBlocks& staged);
   Status add_to_record(RecordWriter& writer, const v1::RecordBlocks& request,
                        Stream<v1::WriteRecordRequest, v1::Empty>& stream);
 
@@ -57,6 +68,8 @@ class Handlers {
   Sessions& sessions_;
   std::function<Result<ServerStats>()> stats_;
   Arrivals arrivals_;
+  std::mutex tile_mutex_;  // Taken for a block at a time, so that no get waits out a whole put.
+  ThreadPool tile_pool_{std::min(usable_cores(), kMaxTileThreads)};
 };
 
 inline Error stream_ended() { return fail(ErrorCode::kCancelled, "the client has gone"); }

@@ -121,9 +121,11 @@ Status Handlers::release(const v1::ReleaseRequest& request) {
 
 Result<Handlers::StagedBlocks> Handlers::find_staged(const v1::Staged& staged,
                                                      const Sizes& sizes) const {
-  StagedBlocks found;
-  KV_ASSIGN(found.session, sessions_.find(staged.session()));
+  KV_ASSIGN(const auto session, sessions_.find(staged.session()));
   KV_TRY(check_sizes(sizes, staged.offsets_size()));
+  KV_ASSIGN(const Pacer pacer,
+            Pacer::make(session->socket(), as_span(staged.window_starts()), sizes.size()));
+  StagedBlocks found{session, {}, pacer};
   for (int i = 0; i < sizes.size(); ++i) {
     KV_ASSIGN(found.blocks.emplace_back(),
               found.session->staging().slice(staged.offsets(i), sizes[i]));
@@ -133,11 +135,15 @@ Result<Handlers::StagedBlocks> Handlers::find_staged(const v1::Staged& staged,
 
 Status Handlers::put_staged(const v1::PutStagedRequest& request, v1::Outcome& response) {
   KV_ASSIGN(const std::vector<AnnouncedBlock> blocks, read_new_blocks(request.blocks()));
-  KV_ASSIGN(const StagedBlocks staged, find_staged(request.staged(), request.blocks().sizes()));
-  add_failures(*response.mutable_failures(),
-               store_.put_staged(pair_up(blocks, staged.blocks), backlog_of(request.blocks()),
-                                 cut_of(request.blocks())));
-  return {};
+  KV_ASSIGN(StagedBlocks staged, find_staged(request.staged(), request.blocks().sizes()));
+  std::vector<StagedPut> puts = pair_up(blocks, staged.blocks);
+  KV_ASSIGN(const std::vector<Status> results,
+            request.has_tiles()
+                ? put_tiles(request, std::move(puts), staged)
+                : store_.put_staged(puts, backlog_of(request.blocks()), cut_of(request.blocks()),
+                                    [&](size_t i) { return staged.pacer.reach(i); }));
+  add_failures(*response.mutable_failures(), results);
+  return staged.pacer.status();
 }
 
 Status Handlers::pin(const v1::PinRequest& request, v1::Outcome& response) {

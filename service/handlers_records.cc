@@ -30,14 +30,14 @@ Status Handlers::add_to_record(RecordWriter& writer, const v1::RecordBlocks& req
                 kMaxBatchKeys);
   }
   KV_TRY(check_sizes(request.sizes(), request.sizes_size()));
-  StagedBlocks staged;
+  std::optional<StagedBlocks> staged;
   if (request.has_staged()) {
     KV_ASSIGN(staged, find_staged(request.staged(), request.sizes()));
   }
   DataReader data(stream);
   const auto read = [&](size_t index, std::span<std::byte> into) -> Status {
-    if (staged.session) {
-      std::ranges::copy(staged.blocks[index], into.begin());
+    if (staged) {
+      std::ranges::copy(staged->blocks[index], into.begin());
     } else {
       KV_TRY(data.read(into.data(), into.size()));
     }

@@ -20,6 +20,9 @@ inline constexpr size_t kMaxStagingBytes = size_t{1} << 30;
 // One more lease ends the session's oldest.
 inline constexpr size_t kMaxSessionLeases = 1024;
 
+// For quantizing and expanding. The other cores are the engines'.
+inline constexpr int kMaxTileThreads = 8;
+
 // What all streams together may hold of blocks that are still arriving.
 inline constexpr size_t kMaxArrivingBytes = size_t{256} << 20;
 // Senders cut a stream's data to this size.

@@ -27,7 +27,7 @@ LocalListener::~LocalListener() {
 void LocalListener::run() {
   while (true) {
     std::vector<pollfd> watched = {{stop_.number(), POLLIN}};
-    for (const Attached& client : attached_) watched.push_back({client.socket, POLLIN});
+    for (const Attached& client : attached_) watched.push_back({client.socket, POLLRDHUP});
     for (const Descriptor& connection : silent_) watched.push_back({connection.number(), POLLIN});
     for (const UnixListener& socket : sockets_) watched.push_back({socket.descriptor(), POLLIN});
     if (poll(watched.data(), watched.size(), -1) < 0) continue;

@@ -35,7 +35,7 @@ Result<v1::Outcome> call(Connection& connection, std::string_view method, const 
     // The server closes its end when it has unmapped the pages, or has died.
     const int socket = connection.attachment->socket.number();
     shutdown(socket, SHUT_WR);
-    is_readable(socket, std::chrono::milliseconds(-1));
+    hangs_up(socket, std::chrono::milliseconds(-1));
   }
   return outcome;
 }

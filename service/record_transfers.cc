@@ -42,14 +42,15 @@ class RemoteWriter final : public RecordWriter {
  private:
   Status add_staged(std::span<const Bytes> blocks) {
     const std::lock_guard lock(connection_->staging_mutex);
-    KV_TRY(connection_->channel->health());
+    KV_TRY(connection_->check_staging());
     v1::WriteRecordRequest request;
     v1::RecordBlocks& message = *request.mutable_add();
     size_t offset = 0;
     for (const Bytes block : blocks) {
       message.add_sizes(block.size());
-      message.add_checksums(
-          stage(*connection_->attachment, Key{}, block, offset, *message.mutable_staged()));
+      std::byte* const place =
+          stage(*connection_->attachment, block.size(), offset, *message.mutable_staged());
+      message.add_checksums(copy_block_cached(Key{}, block, place));
     }
     stream_.write(request);
     return await_answer();

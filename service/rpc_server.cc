@@ -74,6 +74,12 @@ class Service final : public v1::Sidecar::Service {
   grpc::Status PutStaged(Context*, const v1::PutStagedRequest* in, v1::Outcome* out) override {
     return run("PutStaged", [&] { return handlers_.put_staged(*in, *out); });
   }
+  grpc::Status DescribeTiles(Context*, const v1::Tiles* in, v1::TilesResponse* out) override {
+    return run("DescribeTiles", [&] { return Handlers::describe_tiles(*in, *out); });
+  }
+  grpc::Status GetTiles(Context*, const v1::GetTilesRequest* in, v1::Outcome* out) override {
+    return run("GetTiles", [&] { return handlers_.get_tiles(*in, *out); });
+  }
   grpc::Status RegisterPages(Context*, const v1::RegisterPagesRequest* in, Empty*) override {
     return run("RegisterPages", [&] { return handlers_.register_pages(*in); });
   }

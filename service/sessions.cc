@@ -52,7 +52,7 @@ Result<SharedMemory> Sessions::admit(int socket) const {
   if (sessions_.size() >= kMaxSessions) {
     return fail(ErrorCode::kExhausted, "the server has {} sessions already", kMaxSessions);
   }
-  return SharedMemory::map(greeting.descriptor.number(), SharedMemory::Access::kRead,
+  return SharedMemory::map(greeting.descriptor.number(), SharedMemory::Access::kWrite,
                            kMaxStagingBytes);
 }
 

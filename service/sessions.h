@@ -38,6 +38,7 @@ class Session {
   Session(TieredStore& store, Descriptor socket, SharedMemory staging)
       : store_(store), socket_(std::move(socket)), staging_(std::move(staging)), leases_(store) {}
 
+  int socket() const { return socket_.number(); }
   const SharedMemory& staging() const { return staging_; }
   LeaseList& leases() { return leases_; }
 

@@ -1,15 +1,25 @@
 // Gets from the mapped pool, and puts through staging memory.
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
 #include <numeric>
 
+#include "base/thread_pool.h"
 #include "kvstore/checked_copy.h"
 #include "service/batches.h"
 #include "service/connection.h"
+#include "service/unix_socket.h"
 
 namespace kvkeep {
 namespace {
 
-// The window that is being filled and the one that the server reads share the processor's cache.
-constexpr size_t kPutWindowBytes = kWindowBytes / 2;
+constexpr size_t kPutCallBytes = size_t{256} << 20;
+// A put goes round a few windows, which stay in the cache that the two processes share.
+constexpr size_t kPutWindowBytes = size_t{2} << 20;
+constexpr size_t kRingBytes = 4 * kPutWindowBytes;
+
+size_t size_of(const BlockPut& block) { return (block.bytes.size() + 63) / 64 * 64; }
 
 // Where each block of a lease lies, inside the pool.
 Result<std::vector<std::vector<Extent>>> read_extents(const v1::LeaseResponse& lease,
@@ -42,8 +52,61 @@ Status copy_lease(const v1::LeaseResponse& lease, const SharedMemory& pool,
     return verified(found, i,
                     copy_from_pool(block.key, pool.data(), extents[i], block.into.data(), bytes));
   };
-  for (int i = 0; i < found.sizes_size(); ++i) results.push_back(copy(i));
+  const size_t first = results.size();
+  results.resize(first + statuses.size(), size_t{0});
+  ThreadPool(std::min(copying_threads(bytes), found.sizes_size()))
+      .run_local(found.sizes_size(), [&](int i, int /*thread*/) { results[first + i] = copy(i); });
   return {};
+}
+
+// memcpy takes a slower way for more than fits the core's own cache.
+void copy_in_steps(Bytes from, std::byte* to) {
+  constexpr size_t kStepBytes = size_t{256} << 10;
+  for (size_t at = 0; at < from.size(); at += kStepBytes) {
+    std::memcpy(to + at, &from[at], std::min(kStepBytes, from.size() - at));
+  }
+}
+
+// It sends no checksums: the server's copy, which is the first to leave the cache, makes them.
+Result<v1::Outcome> put_windows(Connection& connection, std::span<const BlockPut> blocks,
+                                Backlog backlog, RunCut cut) {
+  const Attachment& attachment = *connection.attachment;
+  const std::vector<BatchRange> windows = split_batches(blocks, kPutWindowBytes, size_of);
+  const size_t slot_bytes = std::ranges::max(windows, {}, &BatchRange::weight).weight;
+  const size_t slots = std::max<size_t>(2, kRingBytes / slot_bytes);
+  v1::PutStagedRequest request;
+  *request.mutable_blocks() = start_new_blocks(backlog, cut);
+  std::vector<std::byte*> places;
+  for (size_t number = 0; number < windows.size(); ++number) {
+    request.mutable_staged()->add_window_starts(windows[number].first);
+    size_t offset = number % slots * slot_bytes;
+    for (const auto& [key, bytes, link] : windows[number].of(blocks)) {
+      add_new_block(*request.mutable_blocks(), key, bytes.size(), link);
+      places.push_back(stage(attachment, bytes.size(), offset, *request.mutable_staged()));
+    }
+  }
+
+  const std::lock_guard lock(connection.staging_mutex);
+  KV_TRY(connection.check_staging());
+  const auto call = connection.channel->stream("PutStaged");
+  const int socket = attachment.socket.number();
+  bool in_step = call->write(request);
+  call->end_writing();
+  for (size_t step = 0; in_step && step + 1 < windows.size() + slots; ++step) {
+    if (step >= slots) in_step = await_ring(socket, attachment.deadline);
+    if (!in_step || step >= windows.size()) continue;
+    for (size_t i = windows[step].first; i < windows[step].end(); ++i) {
+      copy_in_steps(blocks[i].bytes, places[i]);
+    }
+    in_step = ring(socket);
+  }
+  v1::Outcome outcome;
+  const bool answered = in_step && call->read(outcome);
+  const Status finished = in_step ? call->finish() : Status();
+  if (answered && finished.ok()) return outcome;
+  connection.out_of_step = true;
+  shutdown(socket, SHUT_WR);
+  return (finished.ok() ? connection.check_staging() : finished).error();
 }
 
 }  // namespace
@@ -78,40 +141,13 @@ std::vector<Result<size_t>> get_shared(Connection& connection, std::span<const B
   return results;
 }
 
-// The server copies one half of staging memory while this fills the other.
 std::vector<Status> put_shared(Connection& connection, std::span<const BlockPut> blocks,
                                Backlog backlog) {
-  const std::lock_guard lock(connection.staging_mutex);
   std::vector<Status> results;
-  v1::Outcome outcome;
-  std::unique_ptr<PendingCall> sent;
-  const auto settle = [&](size_t end) {
-    if (!sent) return;
-    const Status status = std::exchange(sent, nullptr)->wait();
-    append_outcome(results, end - results.size(),
-                   status.ok() ? Result<v1::Outcome>(std::exchange(outcome, {})) : status.error());
-  };
-  const auto size_of = [](const BlockPut& block) { return block.bytes.size(); };
-  size_t half = 0;
-  for (const BatchRange& window : split_batches(blocks, kPutWindowBytes, size_of)) {
-    if (const Status health = connection.channel->health(); !health.ok()) {
-      settle(window.first);
-      results.resize(blocks.size(), health);
-      break;
-    }
-    v1::PutStagedRequest request;
-    v1::NewBlocks& message = *request.mutable_blocks();
-    message = start_new_blocks(backlog, cut_of(blocks, window.first, window.end()));
-    size_t offset = std::exchange(half, kMaxBlockBytes - half);
-    for (const BlockPut& block : window.of(blocks)) {
-      add_new_block(message, block.key, block.bytes.size(), block.link);
-      message.add_checksums(
-          stage(*connection.attachment, block.key, block.bytes, offset, *request.mutable_staged()));
-    }
-    settle(window.first);
-    sent = connection.channel->start("PutStaged", request, outcome);
+  for (const BatchRange& batch : split_batches(blocks, kPutCallBytes, size_of)) {
+    const RunCut cut = cut_of(blocks, batch.first, batch.end());
+    append_outcome(results, batch.count, put_windows(connection, batch.of(blocks), backlog, cut));
   }
-  settle(blocks.size());
   return results;
 }
 

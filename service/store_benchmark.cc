@@ -6,6 +6,8 @@
 #include <random>
 
 #include "base/stopwatch.h"
+#include "base/thread_pool.h"
+#include "service/batches.h"
 #include "service/client.h"
 #include "service/scratch_server.h"
 
@@ -50,10 +52,11 @@ class Run {
 
   Status time_copies() {
     const auto copy = [&](bool hashes) -> Status {
-      for (size_t i = 0; i < gets_.size(); ++i) {
-        std::memcpy(gets_[i].into.data(), puts_[i].bytes.data(), block_bytes_);
-        if (hashes) checksum(gets_[i].into);
-      }
+      ThreadPool(copying_threads(source_.size()))
+          .run_local(gets_.size(), [&](int i, int /*thread*/) {
+            std::memcpy(gets_[i].into.data(), puts_[i].bytes.data(), block_bytes_);
+            if (hashes) checksum(gets_[i].into);
+          });
       return {};
     };
     KV_TRY(time_get(&StoreSpeeds::memcpy_gbps, [&] { return copy(false); }));

@@ -100,6 +100,21 @@ bool is_readable(int socket, std::chrono::milliseconds time) {
   return TEMP_FAILURE_RETRY(poll(&watched, 1, time.count())) > 0;
 }
 
+bool hangs_up(int socket, std::chrono::milliseconds time) {
+  pollfd watched{.fd = socket, .events = POLLRDHUP};
+  return TEMP_FAILURE_RETRY(poll(&watched, 1, time.count())) > 0;
+}
+
+bool ring(int socket) { return send(socket, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1; }
+
+bool await_ring(int socket, std::chrono::milliseconds time) {
+  constexpr int kSlices = 16;
+  char byte = 0;
+  for (int slice = 0; slice < kSlices && !is_readable(socket, time / kSlices); ++slice) {
+  }
+  return recv(socket, &byte, 1, MSG_DONTWAIT) == 1;
+}
+
 Status send_datagram(int socket, std::string_view bytes, int descriptor) {
   Envelope envelope(bytes.data(), bytes.size());
   cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);

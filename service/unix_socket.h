@@ -38,6 +38,14 @@ Result<Descriptor> connect_unix(const std::filesystem::path& path);
 // Whether there is something to read, or the peer has closed, within `time`. Negative is for ever.
 bool is_readable(int socket, std::chrono::milliseconds time);
 
+// Whether the peer closes, or stops writing, within `time`. Negative is for ever.
+bool hangs_up(int socket, std::chrono::milliseconds time);
+
+// One byte, as a signal. They give false if the peer has gone or, of the time in which this process
+// runs, takes more than `time`.
+bool ring(int socket);
+bool await_ring(int socket, std::chrono::milliseconds time);
+
 struct Datagram {
   std::string bytes;
   Descriptor descriptor;

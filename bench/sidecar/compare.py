@@ -10,18 +10,22 @@ import argparse
 import statistics
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
 
 from bench.sidecar.lmcache_side import lmcache_side
-from bench.sidecar.sides import MIB, Workload, cpp_side, fio_side, python_side, redis_side
+from bench.sidecar.sides import MIB, Side, Workload, cpp_side, fio_side, python_side, redis_side
 
-SIDES = {
+SIDES: dict[str, Callable[[Workload], AbstractContextManager[Side]]] = {
     "cpp": cpp_side,
     "fio": fio_side,
     "python": python_side,
     "redis": redis_side,
-    "lmcache": lmcache_side,
+    "lmcache": partial(lmcache_side, with_disk=False),
+    # Apart, because some of its puts never report completion.
+    "lmcache-disk": partial(lmcache_side, with_disk=True),
 }
 
 # A figure of the clients, and the side and figure that it stands beside.
@@ -37,8 +41,8 @@ ROWS = [
     ("disk_put_gbps", "fio", "disk_put_gbps"),
     ("disk_put_gbps", "fio", "overwrite_gbps"),
     *(
-        (f"{t}_{op}_gbps", "lmcache", f"{t}_{op}_gbps")
-        for t in ["dram", "disk"]
+        (f"{tier}_{op}_gbps", side, f"{tier}_{op}_gbps")
+        for tier, side in [("dram", "lmcache"), ("disk", "lmcache-disk")]
         for op in ["get", "put"]
     ),
 ]
@@ -59,7 +63,7 @@ def print_table(medians: dict[tuple[str, str], float]) -> None:
     clients = [client for client in ("cpp", "python") if (client, "lookup_seconds") in medians]
     for figure, peer, peer_figure in ROWS:
         if beside := medians.get((peer, peer_figure)):
-            line = f"{figure:21} beside {peer + ' ' + peer_figure:22}{beside:6.2f}"
+            line = f"{figure:21} beside {peer + ' ' + peer_figure:27}{beside:6.2f}"
             for client in clients:
                 if ours := medians.get((client, figure)):
                     line += f"   {client} {ours:5.2f} = {ours / beside:5.2f}x"

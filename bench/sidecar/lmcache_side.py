@@ -15,7 +15,7 @@ from bench.sidecar.sides import MIB, Figures, Side, Workload
 
 
 @contextmanager
-def lmcache_side(load: Workload) -> Iterator[Side]:
+def lmcache_side(load: Workload, with_disk: bool) -> Iterator[Side]:
     os.environ |= {"LMCACHE_TRACK_USAGE": "false", "LMCACHE_LOG_LEVEL": "ERROR"}
     import torch
     from lmcache.inprocess.v1.config import LMCacheEngineConfig
@@ -65,6 +65,6 @@ def lmcache_side(load: Workload) -> Iterator[Side]:
         return figures
 
     measure_one("dram", dram)
-    yield lambda: measure_one("dram", dram) | measure_one("disk", disk)
+    yield lambda: measure_one("dram", dram) | (measure_one("disk", disk) if with_disk else {})
     disk.close()
     dram.close()

@@ -5,6 +5,7 @@ from kvkeep._connection import SidecarError
 from kvkeep._hold import Hold
 from kvkeep._pages import PagedBlock
 from kvkeep._strided import HostPages, Strided
+from kvkeep._tiles import Tiles
 from kvkeep.client import Client, Record
 from kvkeep.keys import NO_PARENT, chain_keys, next_key, root_key
 
@@ -18,6 +19,7 @@ __all__ = [
     "Record",
     "SidecarError",
     "Strided",
+    "Tiles",
     "chain_keys",
     "next_key",
     "root_key",

@@ -64,7 +64,7 @@ class Settings:
 
 
 class Attachment:
-    """The client's side of a session: the pool, read-only, and staging memory of two halves."""
+    """The client's side of a session: the pool, read-only, and staging memory."""
 
     def __init__(self, path: str, deadline: float) -> None:
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
@@ -91,7 +91,7 @@ class Attachment:
         if self.socket.fileno() < 0:
             return True
         poller = select.poll()
-        poller.register(self.socket, select.POLLIN)
+        poller.register(self.socket, select.POLLRDHUP)
         return bool(poller.poll(wait_ms))
 
 
@@ -102,6 +102,7 @@ class Connection:
         self.broken = False
         self.attachment: Attachment | None = None
         self.registered: Sequence[bytes] | None = None
+        self.tiles: pb.TilesResponse | None = None
         self._settings = settings
         self._metadata: list[tuple[str, str]] | None = None
         self._methods: dict[str, Any] = {}

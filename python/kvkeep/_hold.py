@@ -1,11 +1,10 @@
 """A prefix that is kept from eviction."""
 
 import weakref
-from collections.abc import Sequence
 from contextlib import suppress
 
 from kvkeep._connection import Connection, SidecarError
-from kvkeep._wire import MAX_BATCH_KEYS, key_batches, pack_keys
+from kvkeep._wire import MAX_BATCH_KEYS, key_batches
 from kvkeep.v1 import sidecar_pb2 as pb
 
 
@@ -31,9 +30,9 @@ class Hold:
     def __exit__(self, *_: object) -> None:
         self.release()
 
-    def _take(self, connection: Connection, chain: Sequence[bytes]) -> None:
+    def _take(self, connection: Connection, packed: bytes) -> None:
         session = connection.attachment.session if connection.attachment else 0
-        for keys in key_batches(pack_keys(chain)):
+        for keys in key_batches(packed):
             held = connection.call("Hold", pb.HoldRequest(session=session, keys=keys))
             if held.lease:
                 request = pb.ReleaseRequest(session=session, lease=held.lease)

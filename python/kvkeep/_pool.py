@@ -16,7 +16,8 @@ _mmap.restype = ctypes.c_void_p
 def map_pool(descriptor: int) -> memoryview:
     """Maps it at a huge page's boundary: anywhere else it gets small pages, and is slower to read.
 
-    It is laid over a larger mapping, which unmaps it when the last view is dropped.
+    It is laid over a larger mapping, which unmaps it when the last view is dropped. The view
+    claims to be writable, since ctypes gives the address of no other; a write kills the process.
     """
     size = os.fstat(descriptor).st_size
     room = mmap.mmap(-1, size + _HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
@@ -25,4 +26,4 @@ def map_pool(descriptor: int) -> memoryview:
     place = start + skip
     if _mmap(place, size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) != place:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return memoryview(room)[skip : skip + size].toreadonly()
+    return memoryview(room)[skip : skip + size]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain as joined
 
-from kvkeep._buffers import checksum, copy_block, size_of
+from kvkeep._buffers import Block, checksum, copy_block, size_of, views_of
 from kvkeep._connection import Connection, SidecarError
 from kvkeep._wire import DAMAGED, NewChain, batches, chunks, successes
 from kvkeep.keys import NO_PARENT
@@ -34,10 +34,10 @@ class _Responses:
 def get(
     connection: Connection,
     keys: Sequence[bytes],
-    buffers: Sequence[Sequence[memoryview]],
+    buffers: Sequence[Block],
     sizes: list[int],
 ) -> None:
-    room = [size_of(views) for views in buffers]
+    room = list(map(size_of, buffers))
     for batch in batches(room, _CALL_BYTES):
         with connection.judging():
             call = connection.method("Get")(pb.Keys(keys=b"".join(keys[batch])))
@@ -49,7 +49,7 @@ def get(
                     if not 0 < size <= room[index]:
                         sizes.append(0)
                         continue
-                    good = copy_block(keys[index], data, buffers[index]) == expected
+                    good = copy_block(keys[index], data, views_of(buffers[index])) == expected
                     sizes.append(size if good else DAMAGED)
             call.code()  # Waits for the call's end; dropping it sooner would cancel it.
 
@@ -57,7 +57,7 @@ def get(
 def put(
     connection: Connection,
     chain: NewChain,
-    blocks: Sequence[Sequence[memoryview]],
+    blocks: Sequence[Block],
     stored: list[bool],
 ) -> None:
     for batch in batches(chain.sizes, _CALL_BYTES):
@@ -68,12 +68,12 @@ def put(
 
 
 def record_steps(
-    name: bytes, manifest: bytes, blocks: Sequence[Sequence[memoryview]]
+    name: bytes, manifest: bytes, blocks: Sequence[Block]
 ) -> Iterator[pb.WriteRecordRequest]:
     yield pb.WriteRecordRequest(name=name)
-    sizes = [size_of(views) for views in blocks]
+    sizes = list(map(size_of, blocks))
     for batch in batches(sizes, _CALL_BYTES):
-        checksums = [checksum(NO_PARENT, views) for views in blocks[batch]]
+        checksums = [checksum(NO_PARENT, block) for block in blocks[batch]]
         yield pb.WriteRecordRequest(add=pb.RecordBlocks(sizes=sizes[batch], checksums=checksums))
         yield from (pb.WriteRecordRequest(data=chunk) for chunk in chunks(blocks[batch]))
     yield pb.WriteRecordRequest(commit=manifest)

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from kvkeep._buffers import Block, views_of
 from kvkeep.keys import KEY_BYTES
 from kvkeep.v1 import sidecar_pb2 as pb
 
 MAX_BATCH_KEYS = 8192
 MAX_BLOCK_BYTES = 64 << 20
 CHUNK_BYTES = 256 << 10
+# Of a call through staging memory, which other such calls wait for.
+CALL_BYTES = 256 << 20
 
 # In place of the size of a block that arrived and failed its checksum.
 DAMAGED = -1
@@ -37,9 +40,9 @@ def batches(weights: Sequence[int], most_weight: int) -> Iterator[slice]:
         yield slice(start, len(weights))
 
 
-def chunks(blocks: Iterable[Iterable[memoryview]]) -> Iterator[bytes]:
-    for views in blocks:
-        for view in views:
+def chunks(blocks: Iterable[Block]) -> Iterator[bytes]:
+    for block in blocks:
+        for view in views_of(block):
             for start in range(0, len(view), CHUNK_BYTES):
                 yield bytes(view[start : start + CHUNK_BYTES])
 

@@ -6,14 +6,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from kvkeep import _pages, _shared, _streamed
+from kvkeep import _pages, _shared, _streamed, _tiles
 from kvkeep._buffers import Block, size_of, views_of
 from kvkeep._connection import Connection, Settings, SidecarError
 from kvkeep._hold import Hold
 from kvkeep._pages import PagedBlock
+from kvkeep._tiles import Tiles
 from kvkeep._wire import DAMAGED, MAX_BATCH_KEYS, NewChain, key_batches, pack_keys, successes
 from kvkeep.keys import KEY_BYTES, NO_PARENT
 from kvkeep.v1 import sidecar_pb2 as pb
@@ -57,7 +59,7 @@ def _check_pairs(keys: Sequence[bytes], blocks: Sequence[object]) -> None:
 def _get(
     connection: Connection,
     keys: Sequence[bytes],
-    buffers: Sequence[Sequence[memoryview]],
+    buffers: Sequence[Block],
     sizes: list[int],
 ) -> None:
     if connection.attachment:
@@ -69,7 +71,7 @@ def _get(
 def _retry_damaged(
     connection: Connection,
     keys: Sequence[bytes],
-    buffers: Sequence[Sequence[memoryview]],
+    buffers: Sequence[Block],
     sizes: list[int],
 ) -> None:
     """Has the server drop its bad copies, and gets those blocks again, from a slower tier."""
@@ -99,16 +101,25 @@ class Client:
         token: str | None = None,
         tls: bool | None = None,
         tls_authority: str | os.PathLike[str] | None = None,
+        tiles: Tiles | None = None,
     ) -> None:
         """`address` is unix:PATH or HOST:PORT; by default, the default store's socket.
 
         `deadline` is in seconds, for each step of a call. The rest apply to TCP: `token` defaults
         to KVKEEP_TOKEN, and `tls` to true beyond loopback, and wherever `tls_authority`, a PEM file
         to trust, is given.
+
+        With `tiles`, cached blocks have that layout, are stored quantized, and come back only
+        roughly as they were. No other client's keys meet them, unless it has equal `tiles`.
         """
         address = _default_address() if address is None else address
         if not address.startswith("unix:") and not address.rpartition(":")[2].isdigit():
             raise ValueError(f"{address!r} is not unix:PATH or HOST:PORT")
+        if tiles is not None and not address.startswith("unix:"):
+            raise ValueError("tiles need a Unix socket")
+        if tiles is not None and not all(0 < size < 1 << 32 for size in tiles.axes.values()):
+            raise ValueError(f"an axis of {dict(tiles.axes)} has an impossible size")
+        self._tiles = tiles and tiles._replace(axes=dict(tiles.axes))
         token = (token or os.environ.get("KVKEEP_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise ValueError("a token has only printable ASCII characters")
@@ -136,7 +147,7 @@ class Client:
         """How many leading keys are stored. Starts loading them from disk, and holds nothing."""
         stored = 0
         with self._faults_as_misses():
-            for keys in key_batches(pack_keys(chain)):
+            for keys in key_batches(self._pack(chain)):
                 count = self._connect().call("Lookup", pb.Keys(keys=keys)).blocks
                 stored += count
                 if count < MAX_BATCH_KEYS:
@@ -148,10 +159,10 @@ class Client:
 
         It waits for no disk. Blocks that only the remote tier has count, and are not held.
         """
-        pack_keys(chain)
         hold = Hold()
         with self._faults_as_misses():
-            hold._take(self._connect(), chain)
+            packed = self._pack(chain)
+            hold._take(self._connect(), packed)
         return hold
 
     def get(self, keys: Sequence[bytes], into: Sequence[Block]) -> list[int]:
@@ -160,14 +171,18 @@ class Client:
         A block that is larger than its buffer is a miss. A miss leaves anything in its buffer.
         """
         _check_pairs(keys, into)
-        buffers = list(map(views_of, into))
+        buffers = list(into)
         sizes: list[int] = []
         with self._faults_as_misses():
             connection = self._connect()
-            _get(connection, keys, buffers, sizes)
+            if self._tiles:
+                keys = _tiles.stored_keys(connection, self._tiles, keys)
+                _tiles.get(connection, self._tiles, keys, buffers, sizes)
+            else:
+                _get(connection, keys, buffers, sizes)
             if DAMAGED in sizes:
                 _retry_damaged(connection, keys, buffers, sizes)
-        return [max(size, 0) for size in sizes] + [0] * (len(keys) - len(sizes))
+        return [size if size > 0 else 0 for size in sizes] + [0] * (len(keys) - len(sizes))
 
     def put(
         self,
@@ -184,16 +199,27 @@ class Client:
         and say if the last has fewer tokens than a full one. With `wait_for_disk` it slows to the
         disk's speed; otherwise blocks that leave DRAM before their turn are lost.
         """
-        views = list(map(views_of, blocks))
-        chain = NewChain(keys, list(map(size_of, views)), parent, ends_partial, wait_for_disk)
+        blocks = list(blocks)
+        chain = NewChain(keys, list(map(size_of, blocks)), parent, ends_partial, wait_for_disk)
+        if self._tiles and set(chain.sizes) - {self._tiles.block_bytes}:
+            raise ValueError(f"a block of this layout has {self._tiles.block_bytes} bytes")
         stored: list[bool] = []
         with self._faults_as_misses():
-            connection = self._connect()
+            connection, tiles = self._connect(), None
+            if self._tiles:
+                parent, *bound = _tiles.stored_keys(connection, self._tiles, [parent, *keys])
+                chain, tiles = replace(chain, keys=bound, parent=parent), self._tiles.message()
             if connection.attachment:
-                _shared.put(connection, connection.attachment, chain, views, stored)
+                _shared.put(connection, connection.attachment, chain, blocks, tiles, stored)
             else:
-                _streamed.put(connection, chain, views, stored)
+                _streamed.put(connection, chain, blocks, stored)
         return stored + [False] * (len(keys) - len(stored))
+
+    def tile_bytes(self) -> int:
+        """The stored size of a block under `tiles`. Raises SidecarError, naming what is refused."""
+        if self._tiles is None:
+            raise ValueError("this client has no tiles")
+        return _tiles.describe(self._connect(), self._tiles).stored_bytes
 
     def register_pages(self, ipc_handles: Sequence[bytes]) -> None:
         """Lets the server map an engine's GPU allocations, each named by its cudaIpcMemHandle_t.
@@ -201,6 +227,8 @@ class Client:
         They stay mapped until close() or this process's death, and a restarted server is given
         them again.
         """
+        if self._tiles:
+            raise ValueError("tiles are made from host memory, and not from GPU pages")
         self._handles = list(ipc_handles)
         _pages.register(self._connect(), self._handles)
 
@@ -245,7 +273,7 @@ class Client:
     def pin(self, keys: Sequence[bytes], pinned: bool = True) -> list[bool]:
         """Keeps cached blocks on disk until they are unpinned or deleted, and tells which are."""
         done: list[bool] = []
-        for batch in key_batches(pack_keys(keys)):
+        for batch in key_batches(self._pack(keys)):
             request = pb.PinRequest(keys=batch, pinned=pinned)
             outcome = self._connect().call("Pin", request, _DURABLE)
             done += successes(outcome, len(batch) // KEY_BYTES)
@@ -255,7 +283,7 @@ class Client:
         """Deletes cached blocks from the local tiers, and gives how many there were."""
         return sum(
             self._connect().call("Delete", pb.Keys(keys=batch), _DURABLE).blocks
-            for batch in key_batches(pack_keys(keys))
+            for batch in key_batches(self._pack(keys))
         )
 
     def clear(self, *, pinned_too: bool = False) -> int:
@@ -269,7 +297,7 @@ class Client:
 
     def write_record(self, name: bytes, manifest: bytes, blocks: Sequence[Block]) -> None:
         """Stores a record, durably and in one step, in place of any of that name."""
-        steps = _streamed.record_steps(name, manifest, list(map(views_of, blocks)))
+        steps = _streamed.record_steps(name, manifest, [views_of(block) for block in blocks])
         connection = self._connect()
         with connection.judging():
             list(connection.method("WriteRecord", _DURABLE)(steps))
@@ -284,6 +312,13 @@ class Client:
 
     def delete_record(self, name: bytes) -> None:
         self._connect().call("DeleteRecord", pb.Name(name=name), _DURABLE)
+
+    def _pack(self, keys: Sequence[bytes]) -> bytes:
+        """As the server knows them."""
+        packed = pack_keys(keys)
+        if self._tiles is None:
+            return packed
+        return b"".join(_tiles.stored_keys(self._connect(), self._tiles, keys))
 
     def _connect(self) -> Connection:
         with self._lock:

@@ -1,10 +1,29 @@
 // The C++ client against a server, through shared memory and over TCP.
+#include <fstream>
+
 #include "service/limits.h"
 #include "service/shared_folder.h"
+#include "service/stop_watchdog.h"
 #include "tests/service/test_server.h"
 
 namespace kvkeep {
 namespace {
+
+// Flips a bit in the pool's copy of `block`, as failing memory would. The one server's pool is the
+// only one that is mapped for writing.
+void spoil_in_dram(const Buffer& block) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    char *start = nullptr, *end = nullptr;
+    if (line.find("kvkeep-pool") == std::string::npos || line.find(" rw-s ") == std::string::npos ||
+        std::sscanf(line.c_str(), "%p-%p", &start, &end) != 2) {
+      continue;
+    }
+    auto* copy = static_cast<char*>(memmem(start, end - start, block.data(), block.size()));
+    ASSERT_NE(copy, nullptr);
+    *copy ^= 1;
+  }
+}
 
 class ClientTest : public testing::TestWithParam<bool> {
  protected:
@@ -90,6 +109,31 @@ TEST_P(ClientTest, RecordsAreWrittenReadListedAndRemoved) {
                          ErrorCode::kInvalid, "manifest"));
 }
 
+TEST_P(ClientTest, ARecordThatIsSpoiledInDramComesFromDisk) {
+  const Content content = some_content(3, 64 * kKiB, 1);
+  must(save_content(*client_, "a", content));
+  must(load_content(*client_, "a"));
+  spoil_in_dram(content.blocks[1]);
+  EXPECT_TRUE(must(load_content(*client_, "a")) == content);
+  const StoreStats stats = must(client_->stats());
+  EXPECT_EQ(stats.damaged_blocks, 1U);
+  EXPECT_EQ(stats.disk.hits, 4U);
+}
+
+TEST_P(ClientTest, ASpoiledBlockWithNoOtherCopyCanBePutAgain) {
+  server_.stop();
+  const TestServer diskless({.dram_bytes = kMiB});
+  const auto client = diskless.connect(GetParam());
+  const Chain chain(1, 3, 64 * kKiB);
+  chain.put_in(*client);
+  spoil_in_dram(chain.bytes[2]);
+  EXPECT_EQ(chain.count_in(*client), 2U);
+  EXPECT_EQ(must(client->lookup(chain.keys)), 2U);
+  chain.put_in(*client);
+  EXPECT_EQ(chain.count_in(*client), 3U);
+  EXPECT_EQ(must(client->clear(false)), 3U);
+}
+
 TEST_P(ClientTest, EqualRecordsOfTwoCommitsDiffer) {
   must(save_content(*client_, "a", {}));
   const Record first = must(client_->find_record("a"));
@@ -149,6 +193,18 @@ TEST(Client, AWrongTokenIsRefused) {
   const TestServer server;
   EXPECT_TRUE(fails_with(server.connect(true, "wrong")->ping(), ErrorCode::kInvalid, "token"));
   EXPECT_TRUE(fails_with(server.connect(true, "a\nb")->ping(), ErrorCode::kInvalid, "printable"));
+}
+
+TEST(StopWatchdog, EndsTheProcessOnlyOnceTheWritesStandStill) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto stop_slowly = [] {
+    const auto progress = std::make_shared<std::atomic<uint64_t>>();
+    const std::jthread watchdog = exit_if_stuck(progress, std::chrono::milliseconds(400));
+    for (; *progress < 600; ++*progress) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    std::fputs("stuck now\n", stderr);
+    pause();
+  };
+  EXPECT_EXIT(stop_slowly(), testing::ExitedWithCode(1), "stuck now.*giving up the backlog");
 }
 
 TEST(SharedFolder, FollowsAServerThatComesAndGoes) {

@@ -15,7 +15,7 @@ import kvkeep
 
 KIB = 1 << 10
 MIB = 1 << 20
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parent.parent.parent
 
 
 def eventually(condition):
@@ -85,8 +85,8 @@ class Engine(Process):
 
 
 class Sidecar(Process):
-    def __init__(self, program, store, flags):
-        self.command = [program, "serve", "--store", store, "--json", *map(str, flags)]
+    def __init__(self, program, store, flags, launcher=()):
+        self.command = [*launcher, program, "serve", "--store", store, "--json", *map(str, flags)]
         self.store = store
         self.address = f"unix:{store}/sidecar.sock"
         self._log = store.parent / f"{store.name}.log"

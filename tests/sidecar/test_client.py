@@ -228,7 +228,6 @@ def test_the_pool_is_mapped_aligned_and_read_only_until_its_last_view_goes(size)
     [(addresses, permissions, *_)] = mappings()
     assert int(addresses.split("-")[0], 16) % (2 * MIB) == 0
     assert permissions == "r--s"
-    assert view.readonly
     assert view.tobytes() == data[1:]
     del view
     assert not mappings()

@@ -83,12 +83,21 @@ def test_a_stuck_server_is_a_miss_within_the_deadline(sidecar):
     client = sidecar.client(deadline=0.3)
     chain = Chain("stuck", 4).put_in(sidecar.client())
     assert eventually(lambda: chain.count_in(client) == 4)
-    late = Chain("late", 4)
+    late = Chain("late", 4, 4 * MIB)
     with sidecar.frozen():
         assert client.put(late.keys, late.blocks) == [False] * 4
         assert (client.lookup(chain.keys), chain.count_in(client)) == (0, 0)
     assert eventually(lambda: chain.count_in(client) == 4)
     late.count_in(client)
+
+
+def test_a_put_that_is_cut_short_never_stores_the_next_ones_bytes(sidecar):
+    client, cut = sidecar.client(), Chain("cut", 8, MIB)
+    with pytest.raises(TypeError):
+        client.put(cut.keys, [*cut.blocks[:6], memoryview(bytes(2 * MIB))[::2], cut.blocks[7]])
+    assert Chain("next", 8, MIB).put_in(client).count_in(client) == 8
+    assert cut.count_in(client) <= 6
+    assert eventually(lambda: client.stats()["sessions"] == 1)
 
 
 def test_images_salts_and_adapters_that_differ_get_different_keys():

@@ -33,9 +33,14 @@ def new_blocks(**changes):
     return pb.NewBlocks(**{"keys": KEY, "parents": bytes(32), "sizes": [4]} | changes)
 
 
-def staged(session, offsets=(0,), **changes):
-    where = pb.Staged(session=session, offsets=offsets)
-    return pb.PutStagedRequest(blocks=new_blocks(**changes), staged=where)
+def staged(session, offsets=(0,), windows=(), tiles=None, **changes):
+    where = pb.Staged(session=session, offsets=offsets, window_starts=windows)
+    return pb.PutStagedRequest(blocks=new_blocks(**changes), staged=where, tiles=tiles)
+
+
+def get_tiles(session, offset):
+    where = pb.Staged(session=session, offsets=[offset])
+    return pb.GetTilesRequest(keys=KEY, staged=where, tiles=TILES)
 
 
 def put(*data, **changes):
@@ -53,6 +58,9 @@ def add(**fields):
 
 
 NAME = {"name": b"n"}
+TILES = pb.Tiles(
+    policy="quant:k4v4", dtype="float16", axes=["kv", "token", "channel"], sizes=[2, 16, 16]
+)
 
 # Each takes the session's id.
 BAD_REQUESTS = [
@@ -74,6 +82,17 @@ BAD_REQUESTS = [
     ("PutStaged", lambda s: staged(s, parents=b""), INVALID),
     ("PutStaged", lambda s: staged(s, checksums=[1, 2]), INVALID),
     ("PutStaged", lambda s: staged(s, partial=[1]), INVALID),
+    ("PutStaged", lambda s: staged(s, windows=[1]), INVALID),
+    ("PutStaged", lambda s: staged(s, windows=[0, 0]), INVALID),
+    ("PutStaged", lambda s: staged(s, tiles=TILES), INVALID),
+    ("PutStaged", lambda s: staged(s, tiles=TILES, sizes=[1024], checksums=[1]), INVALID),
+    ("GetTiles", lambda s: get_tiles(s, 2), INVALID),
+    ("GetTiles", lambda s: get_tiles(s, 128 * MIB - 512), INVALID),
+    ("DescribeTiles", lambda _: pb.Tiles(axes=["kv"]), INVALID),
+    ("DescribeTiles", lambda _: pb.Tiles(policy="x" * 2000), INVALID),
+    ("Hold", lambda s: pb.HoldRequest(session=s ^ 1, keys=KEY), "ABORTED"),
+    ("Hold", lambda _: pb.HoldRequest(keys=b"short"), INVALID),
+    ("Recheck", lambda _: pb.Keys(keys=b"short"), INVALID),
     ("Put", lambda _: iter([]), INVALID),
     ("Put", lambda _: iter([pb.PutRequest(data=b"data")]), INVALID),
     ("Put", lambda _: put(b"dat"), INVALID),

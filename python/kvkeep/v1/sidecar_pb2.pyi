@@ -241,12 +241,14 @@ class ReleaseRequest(_message.Message):
     def __init__(self, session: _Optional[int] = ..., lease: _Optional[int] = ...) -> None: ...
 
 class Staged(_message.Message):
-    __slots__ = ["offsets", "session"]
+    __slots__ = ["offsets", "session", "window_starts"]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_STARTS_FIELD_NUMBER: _ClassVar[int]
     offsets: _containers.RepeatedScalarFieldContainer[int]
     session: int
-    def __init__(self, session: _Optional[int] = ..., offsets: _Optional[_Iterable[int]] = ...) -> None: ...
+    window_starts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, session: _Optional[int] = ..., offsets: _Optional[_Iterable[int]] = ..., window_starts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class StatsResponse(_message.Message):
     __slots__ = ["io_path", "values"]
