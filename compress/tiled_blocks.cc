@@ -25,7 +25,7 @@ Result<SegmentFormat> parse_widths(const std::string& policy) {
   for (const int8_t key_bits : {2, 3, 4, 8}) {
     for (const int8_t value_bits : {2, 3, 4, 8}) {
       if (policy == fmt::format("quant:k{}v{}", key_bits, value_bits)) {
-        return SegmentFormat{.key_bits = key_bits, .value_bits = value_bits};
+        return quantized({}, key_bits, value_bits);
       }
     }
   }

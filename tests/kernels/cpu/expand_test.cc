@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -63,10 +66,7 @@ TEST(Expand, AnyRunOfAnyFormatMatchesTheReference) {
     if (seed % 5 != 0) {
       format = {size, kWidths[sampler.below(4)], kWidths[sampler.below(4)], false,
                 static_cast<KeyCentres>(sampler.below(3))};
-      if (seed % 3 == 0) {
-        basis =
-            std::make_shared<reference::Basis>(sampler.rows(size, size), sampler.rows(size, size));
-      }
+      if (seed % 3 == 0) basis = sampler.basis(size);
     }
     const int count = 1 + sampler.below(300);
     reference::Segment segment =
