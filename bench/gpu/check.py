@@ -152,7 +152,20 @@ def store(_: Path, ours: Ours) -> Iterator[Row]:
         yield compared(what, measured, peer, bound=False)
 
 
-PARTS = {part.__name__: part for part in [tests, sanitizer, attention, models, store]}
+def connector(bundle: Path, _: Ours) -> Iterator[Row]:
+    from bench.gpu.connector import outcomes  # Only this part needs the client's libraries.
+
+    for what, is_right, seconds, size in outcomes(bundle / "kvkeep", environment(bundle)):
+        what = f"The vLLM connector loads {what}"
+        peer = peers.pinned_upload(size), "pinned copy"
+        yield (
+            compared(what, (seconds, size), peer, False)
+            if is_right
+            else (what, "FAILED", "", "", "")
+        )
+
+
+PARTS = {part.__name__: part for part in [tests, sanitizer, attention, models, store, connector]}
 
 
 def main() -> int:
