@@ -50,7 +50,7 @@ class Load:
         self._counts = counts
         self._expanded: dict[int, bytearray] = {}
 
-    def run(self, busy_share: float) -> None:
+    def run(self, cores: float) -> None:
         weights: dict[Callable[[], object], float] = {
             self.serve_request: 70,
             self.serve_lossy_request: 8,
@@ -65,13 +65,13 @@ class Load:
             lambda: self._client.clear(pinned_too=True): 0.01,
         }
         while True:
-            start = time.monotonic()
+            start = time.process_time()
             [operation] = self._random.choices(list(weights), list(weights.values()))
             # A client that was paused finds that its deadline has passed.
             with suppress(kvkeep.SidecarError):
                 operation()
                 self._counts[Count.OPERATIONS] += 1
-            time.sleep(min(1, (time.monotonic() - start) * (1 / busy_share - 1)))
+            time.sleep((time.process_time() - start) * max(0, 1 / cores - 1))
 
     def serve_request(self) -> None:
         keys, size = self._chain()

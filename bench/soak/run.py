@@ -53,8 +53,8 @@ def sample(pid: int) -> Sample:
 class Clients:
     """Forked, which is cheap, and safe since this process never uses gRPC."""
 
-    def __init__(self, addresses: list[str], token: str, busy_share: float) -> None:
-        self._addresses, self._token, self._busy_share = addresses, token, busy_share
+    def __init__(self, addresses: list[str], token: str, cores: float) -> None:
+        self._addresses, self._token, self._cores = addresses, token, cores
         self._counts = memoryview(mmap.mmap(-1, 8 * CLIENTS * len(Count))).cast("q")
         self._running: dict[int, BaseProcess] = {}
         self._paused_until: dict[int, float] = {}
@@ -70,7 +70,7 @@ class Clients:
         return process.exitcode == 0
 
     def start(self, slot: int) -> None:
-        self._running[slot] = self._fork(slot, lambda load: load.run(self._busy_share / CLIENTS))
+        self._running[slot] = self._fork(slot, lambda load: load.run(self._cores / CLIENTS))
 
     def strike(self) -> None:
         """Kills or pauses one, in the middle of a call if it soon makes one."""
@@ -169,7 +169,7 @@ def soak(
     assert server.stdout is not None
     tcp, unix = json.loads(server.stdout.readline())["listen"]
     token = os.environ.get("KVKEEP_TOKEN") or (store / "token").read_text()
-    clients = Clients([unix, tcp], token, options.busy_share)
+    clients = Clients([unix, tcp], token, options.cores)
     if not clients.run_once(write_records):
         return ["the first records could not be written"]
     faults = growth(run_load(server.pid, clients, 60 * options.minutes))
@@ -192,9 +192,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--kvkeep", type=Path, default="build/kvkeep")
     parser.add_argument("--folder", type=Path, help="on the disk to use")
-    parser.add_argument(
-        "--busy-share", type=float, default=0.25, help="of the time, in all clients"
-    )
+    parser.add_argument("--cores", type=float, default=0.12, help="for all the clients together")
     options = parser.parse_args()
     logging.getLogger("kvkeep").setLevel(logging.ERROR)
     start = time.monotonic()

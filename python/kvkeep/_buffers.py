@@ -10,8 +10,9 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 # list or tuple of such pieces, such as one for each layer, whose bytes are the block's in order.
 Block: TypeAlias = Any
 
-# Small enough that the hash reads the copy from the core's own cache.
-STEP_BYTES = 256 << 10
+# Small enough that the hash reads the copy from the core's own cache, and no smaller, since two
+# threads wait for the interpreter's lock at each step.
+STEP_BYTES = 512 << 10
 # From this size on, a copy is worth letting go of the interpreter's lock.
 UNLOCKED_BYTES = 128 << 10
 
