@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -77,6 +78,9 @@ class Serve : public Command {
     pthread_sigmask(SIG_BLOCK, &stops, nullptr);
     std::signal(SIGPIPE, SIG_IGN);
     allow_many_files();
+    // Calls run on any of gRPC's threads. By default each would keep the largest buffers that it
+    // ever freed, in an arena of its own.
+    mallopt(M_ARENA_MAX, 2);
 
     KV_ASSIGN(server_.folder, store_folder(server_.folder));
     server_.token = token_from_environment();
