@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "app/calibration_file.h"
 #include "app/compress_plan.h"
 #include "app/ranking.h"
 #include "app/sources/labels.h"
@@ -36,6 +37,7 @@ struct Job {
   const Engine& engine;
   CompressPlan& plan;
   Goal goal;
+  Digest calibration;
   int threads;
   const Progress& progress;
 
@@ -55,6 +57,7 @@ struct Job {
     return root_key({{"model", to_hex(context().fingerprint)},
                      {"template", std::string(plan.chat.format.family())},
                      {"goal", fmt::format("{} {} {}", goal.policy, goal.max_kl, goal.ratio)},
+                     {"calibration", to_hex(calibration)},
                      {"certificate", context().certificate}});
   }
 
@@ -188,7 +191,8 @@ Result<CompressReport> compress(Store& store, const CompressRequest& request,
   ContextSummary& context = plan.report.context;
   KV_ASSIGN(context.fingerprint, context_fingerprint(engine.model(), plan.chat));
 
-  Job job{store, engine, plan, request.goal, request.device.threads, progress};
+  KV_ASSIGN(const Digest calibration, calibration_origin(engine.model()));
+  Job job{store, engine, plan, request.goal, calibration, request.device.threads, progress};
   if (request.enforcement.certificate) KV_TRY(job.obey_certificate(request.enforcement));
   context.recipe = job.recipe();
   plan.report.unchanged = job.is_stored_already();
