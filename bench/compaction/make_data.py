@@ -71,12 +71,12 @@ def code(library: Path, characters: range) -> Iterator[Document]:
         yield text, questions
 
 
-def needles(path: Path, characters: range, draw: random.Random) -> Iterator[Document]:
+def needles(path: Path, characters: range, draw: random.Random, names: list[str] = NEEDLE_NAMES, count: int = QUESTIONS) -> Iterator[Document]:
     hay = " ".join(path.read_text().split())
     for start in range(0, len(hay), 10 * characters.stop):
         sentences = hay[start : start + characters.start].split(" . ")
         questions: list[Question] = []
-        for name in draw.sample(NEEDLE_NAMES, QUESTIONS):
+        for name in draw.sample(names, count):
             number = str(draw.randrange(1000, 10000))
             needle = f"The secret number of the {name} is {number}"
             sentences.insert(draw.randrange(len(sentences)), needle)
@@ -84,9 +84,9 @@ def needles(path: Path, characters: range, draw: random.Random) -> Iterator[Docu
         yield ". ".join(sentences), questions
 
 
-def as_line(document: Document, draw: random.Random) -> str:
+def as_line(document: Document, draw: random.Random, count: int = QUESTIONS) -> str:
     text, questions = document
-    asked = [{"input": q, "answers": answers} for q, answers in draw.sample(questions, QUESTIONS)]
+    asked = [{"input": q, "answers": answers} for q, answers in draw.sample(questions, count)]
     return json.dumps({"context": text, "questions": asked}) + "\n"
 
 
