@@ -76,12 +76,11 @@ Status Policy::apply(const Model& model, KvCache& cache, const Progress& progres
 Status Policy::apply(KvCache& cache, Study& study, const Progress& progress) const {
   const Model& model = study.forward().model();
   if (compaction_) {
-    SegmentView head{.format = exact_format(cache.shape())};
-    head.format.biased = true;
-    KV_ASSIGN(const std::vector<Coding> all, codings(model, progress));
-    const SegmentFormat format =
-        tiling_ && tiling_->on_device() ? all.front().piece(head, 0, 0).format : head.format;
-    KV_TRY(compact::compact_cache(cache, study, *compaction_, format, progress));
+    std::vector<Coding> rounding;
+    if (tiling_ && tiling_->on_device()) {
+      KV_ASSIGN(rounding, codings(model, progress));
+    }
+    KV_TRY(compact::compact_cache(cache, study, *compaction_, rounding, progress));
   }
   return quantize(model, cache, progress);
 }

@@ -8,15 +8,15 @@
 
 namespace kvkeep::compact {
 
-Status compact_cache(KvCache& cache, Study& study, const Settings& settings, SegmentFormat format,
-                     const Progress& progress) {
+Status compact_cache(KvCache& cache, Study& study, const Settings& settings,
+                     std::span<const Coding> codings, const Progress& progress) {
   KV_CHECK(cache.position() == std::ssize(study.ids()));
   const int entries = cache.position() - study.exact_tokens();
   if (entries == 0 || settings.share(entries) == 1) return {};
 
   KV_ASSIGN(const Body body, Body::take(cache, study.exact_tokens()));
   KV_ASSIGN(const Compacted compacted, settings.fits()
-                                           ? fit_blocks(study, body, settings, format, progress)
+                                           ? fit_blocks(study, body, settings, codings, progress)
                                            : evict(study, body, settings, progress));
   KV_TRY(progress("compact", entries, entries));
   const int heads = cache.shape().kv_heads;

@@ -171,12 +171,12 @@ Result<std::vector<Segment>> upload(Device& device, std::span<const HostSegment>
 }
 
 Result<std::vector<HostSegment>> quantize(Device& device, std::span<const HostSegment> segments,
-                                          SegmentFormat format) {
+                                          std::span<const Coding> codings) {
   KV_ASSIGN(const std::vector<Segment> exact, upload(device, segments));
   std::vector<Piece> pieces;
   pieces.reserve(exact.size());
   for (const Segment& segment : exact) {
-    pieces.push_back({segment.view, 0, segment.view.entries, format});
+    pieces.push_back(codings[pieces.size()].piece(segment.view, 0, segment.view.entries));
   }
   KV_ASSIGN(const std::vector<Segment> tiled, repack_pieces(device, pieces));
   std::vector<HostSegment> result;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "compress/quant/tiling.h"
 #include "runtime/segment.h"
 
 namespace kvkeep::compact {
@@ -42,8 +43,8 @@ class HostSegment {
 // All in one allocation.
 Result<std::vector<Segment>> upload(Device& device, std::span<const HostSegment> segments);
 
-// What a device makes of these exact segments in `format`.
+// What a device makes of these exact, biased segments, each in its own coding.
 Result<std::vector<HostSegment>> quantize(Device& device, std::span<const HostSegment> segments,
-                                          SegmentFormat format);
+                                          std::span<const Coding> codings);
 
 }  // namespace kvkeep::compact

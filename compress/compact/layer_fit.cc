@@ -306,14 +306,14 @@ Result<std::vector<LeastSquares>> LayerFit::fit_values(std::vector<HostSegment>&
 }
 
 Result<std::vector<Segment>> LayerFit::refit(std::span<const std::vector<int>> kept,
-                                             SegmentFormat format) {
+                                             std::span<const Coding> codings) {
   Device& device = *model_.device;
   KV_ASSIGN(std::vector<HostSegment> heads, gather(kept));
-  const bool rounds = !format.exact() && settings_->rounding && settings_->values &&
+  const bool rounds = !codings.empty() && settings_->rounding && settings_->values &&
                       !std::ranges::all_of(kept, &std::vector<int>::empty);
   std::vector<HostSegment> tiled;
   if (rounds) {
-    KV_ASSIGN(tiled, quantize(device, heads, format));
+    KV_ASSIGN(tiled, quantize(device, heads, codings));
     for_heads(heads, [&](int head) { heads[head].take_keys(tiled[head]); });
   }
   if (settings_->biases) KV_TRY(fit_biases(heads));
@@ -322,7 +322,7 @@ Result<std::vector<Segment>> LayerFit::refit(std::span<const std::vector<int>> k
   if (!rounds) return upload(device, heads);
 
   // This gives the new values their ranges.
-  KV_ASSIGN(std::vector<HostSegment> result, quantize(device, heads, format));
+  KV_ASSIGN(std::vector<HostSegment> result, quantize(device, heads, codings));
   for_heads(heads, [&](int head) {
     result[head].take_keys(tiled[head]);
     round_values(problems[head], result[head]);

@@ -30,8 +30,10 @@ class LayerFit {
   // Orders each head's pool of entries by elimination.
   Result<std::vector<Ranking>> rank(std::span<const std::vector<int>> pools);
 
-  // The kept entries, with the biases and values that make them stand for the block.
-  Result<std::vector<Segment>> refit(std::span<const std::vector<int>> kept, SegmentFormat format);
+  // The kept entries, with the biases and values that make them stand for the block. They may
+  // come in `codings`, which has one for each head, or none.
+  Result<std::vector<Segment>> refit(std::span<const std::vector<int>> kept,
+                                     std::span<const Coding> codings);
 
  private:
   // What the outputs that the block matters to vary around, and by how much.

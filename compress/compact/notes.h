@@ -11,6 +11,7 @@
 #include "compress/compact/forecast.h"
 #include "compress/compact/sample.h"
 #include "compress/compact/settings.h"
+#include "compress/quant/tiling.h"
 #include "compress/study.h"
 
 namespace kvkeep {
@@ -26,7 +27,7 @@ struct Study::Notes {
 
   std::vector<double> foreseen;
   // By their settings' text, until a policy takes them.
-  std::map<std::string, std::pair<SegmentFormat, compact::Compacted>> fitted;
+  std::map<std::string, std::pair<std::vector<Coding>, compact::Compacted>> fitted;
 
   // A baseline's score of each of the body's entries, for each layer's heads in turn.
   std::map<compact::Method, std::vector<std::vector<float>>> scores;

@@ -28,7 +28,7 @@ class BlockFit {
         heads_(study.forward().model().config.heads.kv_heads) {}
 
   // One pass over the layers. The orders differ in their size alone.
-  Status run(std::span<Order> orders, SegmentFormat format) {
+  Status run(std::span<Order> orders, std::span<const Coding> codings) {
     std::vector<Selection> selections;
     for (const Order& order : orders) {
       KV_ASSIGN(Selection selection, plan(order.settings));
@@ -46,7 +46,10 @@ class BlockFit {
       if (layer < 0) continue;
       if (held > 1) KV_TRY(load(calibration, settings, layer));
       for (size_t i = 0; i < orders.size(); ++i) {
-        const auto refit = [&](const Lists& few) { return fit_.refit(few, format); };
+        const auto refit = [&](const Lists& few) {
+          return fit_.refit(few,
+                            codings.empty() ? codings : codings.subspan(layer * heads_, heads_));
+        };
         KV_ASSIGN(const std::vector<Segment> segments,
                   a_few_heads_at_a_time<Segment>(selections[i].take(), refit));
         for (int head = 0; head < heads_; ++head) {
@@ -127,10 +130,10 @@ class BlockFit {
 }  // namespace
 
 Result<Compacted> fit_blocks(Study& study, const Body& body, const Settings& settings,
-                             SegmentFormat format, const Progress& progress) {
+                             std::span<const Coding> codings, const Progress& progress) {
   Study::Notes& notes = study.notes();
   if (auto fitted = notes.fitted.extract(settings.text());
-      !fitted.empty() && fitted.mapped().first == format) {
+      !fitted.empty() && std::ranges::equal(fitted.mapped().first, codings)) {
     return std::move(fitted.mapped().second);
   }
   const Model& model = study.forward().model();
@@ -145,10 +148,11 @@ Result<Compacted> fit_blocks(Study& study, const Body& body, const Settings& set
 
   LayerFit layer_fit(model, study.threads());
   for (const Block block : body.blocks()) {
-    KV_TRY(BlockFit(study, body, block, layer_fit, progress).run(orders, format));
+    KV_TRY(BlockFit(study, body, block, layer_fit, progress).run(orders, codings));
   }
   for (Order& order : std::span(orders).subspan(1)) {
-    notes.fitted[order.settings.text()] = {format, std::move(order.compacted)};
+    notes.fitted[order.settings.text()] = {{codings.begin(), codings.end()},
+                                           std::move(order.compacted)};
   }
   return std::move(orders.front().compacted);
 }

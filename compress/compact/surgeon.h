@@ -5,13 +5,14 @@
 #include "base/result.h"
 #include "compress/compact/body.h"
 #include "compress/compact/settings.h"
+#include "compress/quant/tiling.h"
 #include "compress/study.h"
 
 namespace kvkeep::compact {
 
 // Block by block, so that time and memory are linear in the body's length. The segments are exact,
-// or already in `format`, which is what the policy will make of them.
+// or already in `codings`, which are as compact_cache() has them.
 Result<Compacted> fit_blocks(Study& study, const Body& body, const Settings& settings,
-                             SegmentFormat format, const Progress& progress);
+                             std::span<const Coding> codings, const Progress& progress);
 
 }  // namespace kvkeep::compact

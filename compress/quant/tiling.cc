@@ -12,13 +12,13 @@ std::optional<Widths> parse_widths(std::string_view text) {
 }
 
 Piece Coding::piece(const SegmentView& source, int first_entry, int entries) const {
-  return {.source = source,
-          .first_entry = first_entry,
-          .entries = entries,
-          .format = {source.format.head_size, widths.keys, widths.values, source.format.biased,
-                     key_centres},
-          .basis = basis,
-          .encoder = encoder};
+  Piece piece{source, first_entry, entries, quantized(source.format, widths.keys, widths.values)};
+  piece.format.key_centres = key_centres;
+  // A calibrated basis does little for compacted entries, and may be larger than all of them.
+  if (source.format.biased && encoder.keys != nullptr) return piece;
+  piece.basis = basis;
+  piece.encoder = encoder;
+  return piece;
 }
 
 // What is tiled already stays as it is.

@@ -25,6 +25,8 @@ struct Windows {
 struct Widths {
   int8_t keys = 0;
   int8_t values = 0;
+
+  bool operator==(const Widths&) const = default;
 };
 
 // Reads "kNvM".
@@ -39,6 +41,10 @@ struct Coding {
 
   // A run of an exact segment, on its way into this coding.
   Piece piece(const SegmentView& source, int first_entry, int entries) const;
+
+  bool operator==(const Coding& other) const {
+    return widths == other.widths && key_centres == other.key_centres && basis == other.basis;
+  }
 };
 
 // The last stage of a policy: it turns a head's exact entries, but for its windows, into tiles. It

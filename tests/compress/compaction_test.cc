@@ -4,6 +4,7 @@
 #include "compress/compact/budgets.h"
 #include "compress/compact/calibration.h"
 #include "compress/compact/host_segment.h"
+#include "compress/quant/model_calibration.h"
 #include "compress/speed.h"
 #include "compress/study.h"
 #include "runtime/generate.h"
@@ -142,13 +143,30 @@ TEST_F(Compaction, RefittingFollowsTheFullCacheMoreCloselyThanEvicting) {
   EXPECT_LT(loss("surgeon:keep=0.3,on-policy"), 1.2 * surgeon);
   EXPECT_LT(loss("surgeon:keep=0.3,published"), loss("kvzip:keep=0.3"));
   EXPECT_LT(loss("surgeon:keep=0.3+quant:k8v8"), 1.05 * surgeon);
+}
 
-  // Rounding inside the fit moves the errors away from queries like the fit's own: quotes.
-  const auto loss_on_quote = [&](const char* policy) {
-    return error(context.under(policy), context.full, random_ids(64, 1));
-  };
-  EXPECT_LT(loss_on_quote("surgeon:keep=0.3+quant:k2v2"),
-            loss_on_quote("surgeon:keep=0.3,without=rounding+quant:k2v2"));
+// It moves the errors away from queries like the fit's own, which quote the context.
+TEST_F(Compaction, RoundingInsideTheFitBeatsRoundingAfterIt) {
+  double inside = 0, after = 0;
+  for (int seed = 1; seed <= 6; ++seed) {
+    Prefilled context(forward_, random_ids(300, seed));
+    const Ids quote = random_ids(128, seed);
+    inside += error(context.under("surgeon:keep=0.3+quant:k2v2"), context.full, quote);
+    after +=
+        error(context.under("surgeon:keep=0.3,without=rounding+quant:k2v2"), context.full, quote);
+  }
+  EXPECT_LT(inside, after);
+}
+
+TEST_F(Compaction, EachHeadIsRoundedToItsOwnWidthsAndNeedsNoBasis) {
+  set_neutral_calibration(model_);
+  const KvCache cache = Prefilled(forward_, random_ids(300, 1))
+                            .under("surgeon:keep=0.3,without=budgets+quant:bits=2.5");
+  for (int head = 0; head < kHeads; ++head) {
+    const SegmentView view = cache.segments(head / 2, head % 2).back().view;
+    EXPECT_EQ(view.format.key_bits + view.format.value_bits, 5);
+    EXPECT_EQ(view.basis, nullptr);
+  }
 }
 
 TEST_F(Compaction, NeitherSharedWorkNorThreadsChangeTheResult) {
