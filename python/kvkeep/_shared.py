@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 from kvkeep._buffers import UNLOCKED_BYTES, Block, copy_block, gather, size_of, views_of
 from kvkeep._connection import Attachment, Connection
 from kvkeep._staging import exchange
-from kvkeep._wire import CALL_BYTES, DAMAGED, MAX_BATCH_KEYS, NewChain, batches, successes
+from kvkeep._wire import CALL_BYTES, DAMAGED, MAX_BATCH_KEYS, NewChain, batches
 from kvkeep.v1 import sidecar_pb2 as pb
 
 # One core can't fill the memory bus, so a get of this much is shared with a second thread.
@@ -110,7 +110,6 @@ def put(
 
     for run in batches(chain.sizes, CALL_BYTES):
         sizes = chain.sizes[run]
-        outcome = exchange(
+        stored += exchange(
             connection, "PutStaged", sizes, partial(request, run), fill=partial(fill, blocks[run])
         )
-        stored += successes(outcome, len(sizes))

@@ -8,7 +8,7 @@ from itertools import accumulate
 import grpc
 
 from kvkeep._connection import Attachment, Connection, SidecarError
-from kvkeep._wire import batches
+from kvkeep._wire import batches, successes
 from kvkeep.v1 import sidecar_pb2 as pb
 
 _WINDOW_BYTES = 2 << 20
@@ -31,7 +31,7 @@ def exchange(
     *,
     fill: Move = _no_move,
     drain: Move = _no_move,
-) -> pb.Outcome:
+) -> list[bool]:
     """One call. Each window is filled before the server's turn at it, and drained afterwards."""
     attachment = connection.attachment
     assert attachment is not None
@@ -45,7 +45,6 @@ def exchange(
     starts = [window.start for window in windows] if len(windows) > 1 else []
     message = request(pb.Staged(session=attachment.session, offsets=offsets, window_starts=starts))
 
-    outcome: pb.Outcome
     with attachment.staging_lock:
         if connection.broken:
             raise SidecarError("UNAVAILABLE", "the connection failed in another call")
@@ -73,7 +72,7 @@ def exchange(
             if isinstance(error, (OSError, grpc.FutureTimeoutError)):
                 raise SidecarError("UNAVAILABLE", "the server has stalled or gone") from None
             raise
-    return outcome
+    return successes(outcome, len(sizes))
 
 
 def _await_ring(attachment: Attachment) -> None:

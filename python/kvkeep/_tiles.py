@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kvkeep._buffers import Block, scatter, size_of, views_of
 from kvkeep._connection import Connection
 from kvkeep._staging import exchange
-from kvkeep._wire import CALL_BYTES, batches, successes
+from kvkeep._wire import CALL_BYTES, batches
 from kvkeep.keys import next_key
 from kvkeep.v1 import sidecar_pb2 as pb
 
@@ -63,8 +63,7 @@ def _get_run(
             fitted.append(size <= size_of(views))
             scatter(staging[offset : offset + size], views)
 
-    outcome = exchange(connection, "GetTiles", [size] * len(keys), request, drain=drain)
-    found = successes(outcome, len(keys))
+    found = exchange(connection, "GetTiles", [size] * len(keys), request, drain=drain)
     return [size if all(both) else 0 for both in zip(found, fitted, strict=True)]
 
 
