@@ -11,7 +11,8 @@ set(policy_patterns
   compress/compact/* compress/policy.* compress/quant/*
   compress/study.* kernels/tile_*.h kernels/cpu/attention_weights.* kernels/cpu/correlate.cc
   kernels/cpu/dense.* kernels/cpu/quantize.* kernels/cpu/repack.* kernels/cpu/rotations.*
-  kernels/cpu/score.cc kernels/cuda/compaction.* kernels/cuda/repack.*)
+  kernels/cpu/score.cc kernels/cuda/compaction.* kernels/cuda/repack.*
+  compress/portable/entries.* compress/portable/key_fit.* kernels/cpu/descent.*)
 list(TRANSFORM policy_patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB policy_code CONFIGURE_DEPENDS ${policy_patterns})
 list(FILTER policy_code INCLUDE REGEX "[.](cc|cu|h)$")

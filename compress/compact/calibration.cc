@@ -35,7 +35,8 @@ Calibration::Calibration(Study& study, const Body& body, Block block, const Sett
                          int held_layers)
     : study_(study),
       body_(body),
-      key_(block, settings.queries, settings.published ? Rows::kAll : Rows::kThinned),
+      key_(block, settings.queries,
+           settings.published || settings.portable ? Rows::kAll : Rows::kThinned),
       on_policy_(settings.on_policy),
       observer_(study.forward().model(), body, block, std::get<Rows>(key_)),
       own_(held_layers) {}

@@ -35,7 +35,11 @@ Settings defaults(Method method, bool published, bool portable) {
     return {.method = method, .queries = Queries::kRepeat, .published = true, .compensate = false};
   }
   if (portable && method == Method::kSurgeon) {
-    return {.portable = true, .on_policy = true, .uneven = false, .rounding = false};
+    return {.queries = Queries::kQuotesAndStudy,
+            .portable = true,
+            .on_policy = true,
+            .uneven = false,
+            .rounding = false};
   }
   if (!published || method != Method::kSurgeon) return {.method = method};
   return {

@@ -6,6 +6,7 @@
 
 #include "compress/compact/calibration.h"
 #include "compress/compact/selection.h"
+#include "compress/portable/key_fit.h"
 
 namespace kvkeep::compact {
 namespace {
@@ -50,8 +51,13 @@ class BlockFit {
           return fit_.refit(few,
                             codings.empty() ? codings : codings.subspan(layer * heads_, heads_));
         };
-        KV_ASSIGN(const std::vector<Segment> segments,
+        KV_ASSIGN(std::vector<Segment> segments,
                   a_few_heads_at_a_time<Segment>(selections[i].take(), refit));
+        if (settings.portable) {
+          KV_ASSIGN(segments,
+                    portable::fit_keys(study_.forward().model(), calibration.sample(layer),
+                                       body_.slices(layer, block_), segments, study_.threads()));
+        }
         for (int head = 0; head < heads_; ++head) {
           orders[i].compacted[layer * heads_ + head].push_back(segments[head]);
         }

@@ -18,11 +18,13 @@ struct Compiled {
   std::unique_ptr<Device> (*make)(int threads);
   void (*subtract_product)(const DenseUpdate& update);
   void (*expand)(const Expansion& expansion);
+  float (*descend)(const Descent& descent);
 };
 
 template <Target... targets>
 constexpr std::array kTable{Compiled{targets, make_simd_device<targets>,
-                                     simd_subtract_product<targets>, simd_expand<targets>}...};
+                                     simd_subtract_product<targets>, simd_expand<targets>,
+                                     simd_descend<targets>}...};
 constexpr const auto& kCompiled = kTable<KV_COMPILED_TARGETS>;
 
 // Highway's own detection ties VNNI to extensions that Cascade Lake lacks, and knows nothing of
@@ -93,5 +95,7 @@ void subtract_product(const DenseUpdate& update) { fastest().subtract_product(up
 
 void expand(const Expansion& expansion) { fastest().expand(expansion); }
 void expand(const Expansion& expansion, Target target) { compiled_for(target).expand(expansion); }
+
+float descend(const Descent& descent) { return fastest().descend(descent); }
 
 }  // namespace kvkeep::cpu

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "kernels/cpu/dense.h"
+#include "kernels/cpu/descent.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/expand.h"
 
@@ -17,5 +18,8 @@ void simd_subtract_product(const DenseUpdate& update);
 
 template <Target target>
 void simd_expand(const Expansion& expansion);
+
+template <Target target>
+float simd_descend(const Descent& descent);
 
 }  // namespace kvkeep::cpu

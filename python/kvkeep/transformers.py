@@ -19,9 +19,14 @@ from kvkeep.weights import Tensor, tensors_digest
 _CHANGING_ROPE = ("dynamic", "longrope")
 # What a configuration says that changes no key or value.
 _INERT_SETTINGS = ("_name_or_path", "transformers_version", "use_cache")
+# Any argument of generate() but these and its configuration's may change the prompt's entries,
+_HOOKS = ("generation_config", "logits_processor", "stopping_criteria", "streamer", "tokenizer")
+# and so do these settings, or else they don't start from a cache.
+_OTHER_PREFILLS = ("prefill_chunk_size", "prompt_lookup_num_tokens", "token_healing")
 
 
-def _new_cache(model: Any) -> Any:
+def _new_cache(model: Any, parts: Sequence[Any] = ()) -> Any:
+    """`parts` are the keys and values of each layer in turn."""
     cache = DynamicCache(config=model.config)
     for layer in cache.layers:
         if type(layer) is not DynamicLayer:
@@ -29,6 +34,8 @@ def _new_cache(model: Any) -> Any:
     for module in model.modules():
         if getattr(module, "rope_type", None) in _CHANGING_ROPE:
             raise ValueError(f"RoPE of the type {module.rope_type} is not supported")
+    for layer in range(len(parts) // 2):
+        cache.update(parts[2 * layer], parts[2 * layer + 1], layer)
     return cache
 
 
@@ -38,7 +45,22 @@ def _inputs(cache: Any, new_ids: Sequence[int], device: Any) -> dict[str, Any]:
         "input_ids": torch.tensor([new_ids], device=device),
         "attention_mask": torch.ones(1, length, dtype=torch.long, device=device),
         "cache": cache,
+        "use_cache": True,
     }
+
+
+def _one_token(model: Any) -> list[Any]:
+    """The parts of its cache, each [1][heads][1][channels]."""
+    cache = _new_cache(model)
+    with torch.no_grad():
+        model(**_inputs(cache, [0], model.device))
+    if cache.get_seq_length() != 1:
+        raise ValueError("this model, or this release of transformers, takes no `cache`")
+    return _parts_of(cache)
+
+
+def _parts_of(cache: Any) -> list[Any]:
+    return [part for layer in cache.layers for part in (layer.keys, layer.values)]
 
 
 def _check_model(description: Description, model: Any) -> None:
@@ -73,21 +95,15 @@ class Context:
         """`encode` is from text_encoder(). Raises PortableError if the model is another."""
         context = read_context(path)
         self.description = description = context.description
-        _new_cache(model)
         _check_model(description, model)
+        parts = _one_token(model)
         self._model = model
         self._encode = encode
         shape = (1, description.kv_heads, len(description.ids), description.head_size)
-        self._layers = [
-            [
-                torch.frombuffer(data, dtype=torch.bfloat16)
-                .view(shape)
-                .to(next(layer.parameters()).device, model.dtype, copy=True)
-                for data in pair
-            ]
-            for layer, *pair in zip(
-                model.base_model.layers, context.keys, context.values, strict=True
-            )
+        stored = [data for pair in zip(context.keys, context.values, strict=True) for data in pair]
+        self._parts = [
+            torch.frombuffer(data, dtype=torch.bfloat16).view(shape).to(part, copy=True)
+            for data, part in zip(stored, parts, strict=True)
         ]
 
     def inputs(self, question: str) -> dict[str, Any]:
@@ -102,10 +118,7 @@ class Context:
                 f"the question's {len(ids)} tokens and the context's {self.description.tokens} "
                 f"don't fit in the model's window of {window}"
             )
-        cache = _new_cache(self._model)
-        for layer, (keys, values) in enumerate(self._layers):
-            cache.update(keys, values, layer)
-        return _inputs(cache, ids, self._model.device)
+        return _inputs(_new_cache(self._model, self._parts), ids, self._model.device)
 
 
 def _bytes_of(tensor: Any) -> memoryview:
@@ -146,13 +159,7 @@ class PrefixCache:
         self._model = model
         self._client = client or Client()
         self._block_tokens = block_tokens
-        probe = _new_cache(model)
-        with torch.no_grad():
-            model(**_inputs(probe, [0], model.device))
-        if probe.get_seq_length() != 1:
-            raise ValueError("this model, or this release of transformers, takes no `cache`")
-        # One token's keys and values of each layer in turn, as [1][heads][1][channels].
-        self._parts = [part for layer in probe.layers for part in (layer.keys, layer.values)]
+        self._parts = _one_token(model)
         layout = repr([(part.dtype, tuple(part.shape)) for part in self._parts])
         self._root = root_key(_model_namespace(model) | {"layout": layout, "salt": salt})
         self._saver = ThreadPoolExecutor(1, "kvkeep-save")
@@ -163,25 +170,27 @@ class PrefixCache:
         """model.generate() for one unpadded prompt. Its new blocks are saved in the background."""
         if input_ids.shape[0] != 1 or not options.pop("attention_mask", torch.ones(1)).all():
             raise ValueError("give one prompt at a time, with no padding")
+        config = options.get("generation_config") or self._model.generation_config
+        for name, value in (config.to_dict() | options).items():
+            if name in _OTHER_PREFILLS and value or not (hasattr(config, name) or name in _HOOKS):
+                raise ValueError(f"{name} can't be used with stored prefixes")
         ids = input_ids[0].tolist()
         # A token is left, for its logits.
         whole = (len(ids) - 1) // self._block_tokens * self._block_tokens
         keys = chain_keys(self._root, ids[:whole], self._block_tokens)
         self.flush()
-        cache = self._load(keys)
+        cache = _new_cache(self._model, self._load(keys))
         self.cached_tokens = cache.get_seq_length()
         # generate() widens the prompt for beams and samples, but not a cache that it is given.
-        config = options.get("generation_config") or self._model.generation_config
         names = ("num_beams", "num_return_sequences")
         copies = max(options.get(name) or getattr(config, name) or 1 for name in names)
         if copies > 1:
             cache.batch_repeat_interleave(copies)
-        mask = torch.ones_like(input_ids)
-        output = self._model.generate(input_ids, attention_mask=mask, cache=cache, **options)
-        parts = [part for layer in cache.layers for part in (layer.keys, layer.values)]
+        options |= {"attention_mask": torch.ones_like(input_ids), "cache": cache, "use_cache": True}
+        output = self._model.generate(input_ids, **options)
         first = self.cached_tokens // self._block_tokens
         if first < len(keys):
-            self._saving = self._saver.submit(self._save, keys, first, parts)
+            self._saving = self._saver.submit(self._save, keys, first, _parts_of(cache))
         return output
 
     def flush(self) -> None:
@@ -198,11 +207,10 @@ class PrefixCache:
             for block in range(count)
         ]
 
-    def _load(self, keys: list[bytes]) -> Any:
-        cache = _new_cache(self._model)
+    def _load(self, keys: list[bytes]) -> list[Any]:
         count = self._client.lookup(keys)
         if count == 0:
-            return cache
+            return []
         rows = [
             torch.empty(count * self._block_tokens, part.shape[1], part.shape[3], dtype=part.dtype)
             for part in self._parts
@@ -211,14 +219,11 @@ class PrefixCache:
         sizes = self._client.get(keys[:count], blocks)
         block_bytes = sum(map(len, blocks[0]))
         tokens = [*(size == block_bytes for size in sizes), False].index(False) * self._block_tokens
-        if tokens > 0:
-            parts = [
-                loaded[None, :tokens].to(part.device).transpose(1, 2)
-                for loaded, part in zip(rows, self._parts, strict=True)
-            ]
-            for layer in range(len(cache.layers)):
-                cache.update(parts[2 * layer], parts[2 * layer + 1], layer)
-        return cache
+        return [
+            loaded[None, :tokens].to(part.device).transpose(1, 2)
+            for loaded, part in zip(rows, self._parts, strict=True)
+            if tokens > 0
+        ]
 
     def _save(self, keys: list[bytes], first: int, parts: list[Any]) -> None:
         new = slice(first * self._block_tokens, len(keys) * self._block_tokens)

@@ -2,4 +2,5 @@
 find_program(PYTEST NAMES pytest-3 pytest REQUIRED)
 add_test(NAME cli_test
   COMMAND ${PYTEST} -q ${CMAKE_CURRENT_SOURCE_DIR} --kvkeep=$<TARGET_FILE:kvkeep>)
-set_tests_properties(cli_test PROPERTIES ENVIRONMENT PYTHONDONTWRITEBYTECODE=1)
+set_tests_properties(cli_test PROPERTIES
+  ENVIRONMENT "PYTHONDONTWRITEBYTECODE=1;PYTHONPATH=${PROJECT_SOURCE_DIR}/python")
