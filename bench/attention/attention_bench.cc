@@ -35,9 +35,8 @@ struct Case {
   bool streamed = false;  // Each tile is a segment, and the heads' tiles take turns in memory.
 
   SegmentFormat format() const {
-    return {static_cast<int16_t>(shape.head_size), static_cast<int8_t>(key_bits),
-            static_cast<int8_t>(value_bits), false,
-            key_bits == kExactBits ? KeyCentres::kScaled : KeyCentres::kShared};
+    const SegmentFormat exact{static_cast<int16_t>(shape.head_size)};
+    return key_bits == kExactBits ? exact : quantized(exact, key_bits, value_bits);
   }
 };
 
@@ -196,7 +195,10 @@ void quantize(benchmark::State& state, cpu::Target target, const Case& wanted) {
   const auto device = cpu::make_device(threads(), target);
   reference::Segment source = gaussian_period({wanted.format().head_size});
   reference::Segment packed = gaussian_period(wanted.format());
-  packed.format.key_centres = KeyCentres::kScaled;
+  // Queries of no preferred direction pass no error on, which takes as long as any other feedback.
+  const size_t size = wanted.shape.head_size;
+  std::vector<float> feedback((size + 1) * size);
+  for (size_t i = 0; i < size; ++i) feedback[i * size + i] = 1;
   const std::vector<float> keys = reference::flatten(packed.basis->key_encoder);
   const std::vector<float> values = reference::flatten(packed.basis->value_encoder);
   std::vector<Repack> jobs(wanted.shape.kv_heads * wanted.entries / kPeriod);
@@ -204,7 +206,7 @@ void quantize(benchmark::State& state, cpu::Target target, const Case& wanted) {
     jobs[job] = {source.at(source.bytes.data()),
                  0,
                  packed.at(arena() + job * packed.bytes.size(), packed.basis->bytes.data()),
-                 {keys.data(), values.data()}};
+                 {keys.data(), values.data(), feedback.data()}};
   }
   KV_CHECK(device->repack(jobs).ok());
   std::copy_n(arena(), packed.bytes.size(), packed.bytes.begin());

@@ -10,26 +10,32 @@ constexpr int kRecentExact = 32;
 constexpr size_t kColdBytes = 400 << 20;
 constexpr int kFewestCalls = 16;
 
-// A segment of any length, made of the same few random tiles again and again.
+// A segment of any length, made of the same few random tiles again and again. Its basis, if
+// it is tiled, follows them.
 class RepeatedSegment {
  public:
   RepeatedSegment(reference::Sampler& sampler, SegmentFormat format, int entries)
       : format_(format), entries_(entries) {
+    const auto basis = format.exact() ? nullptr : sampler.basis(format.head_size);
     for (const int count :
          {std::min(entries, kPeriod), entries > kPeriod ? entries % kPeriod : 0}) {
       if (count == 0) continue;
       const auto part = reference::encode(
           {sampler.rows(count, format.head_size), sampler.rows(count, format.head_size)}, format,
-          count);
+          count, basis);
       const int repeats = parts_.empty() ? entries / count : 1;
       parts_.emplace_back(reference::decode(part), repeats);
       for (int i = 0; i < repeats; ++i)
         bytes_.insert(bytes_.end(), part.bytes.begin(), part.bytes.end());
     }
+    if (basis) bytes_.insert(bytes_.end(), basis->bytes.begin(), basis->bytes.end());
   }
 
   const std::vector<std::byte>& bytes() const { return bytes_; }
-  SegmentView at(std::byte* data) const { return {data, format_, entries_, entries_}; }
+  SegmentView at(std::byte* data) const {
+    const std::byte* basis = format_.exact() ? nullptr : data + segment_bytes(format_, entries_);
+    return {data, format_, entries_, entries_, 0, basis};
+  }
 
   void add_to(reference::Attention& attention, const reference::Vector& query) const {
     for (const auto& [entries, repeats] : parts_) {
@@ -47,13 +53,12 @@ class RepeatedSegment {
 };
 
 std::vector<RepeatedSegment> make_head(reference::Sampler& sampler, const AttentionCase& inputs) {
-  const auto head_size = static_cast<int16_t>(inputs.shape.head_size);
-  const SegmentFormat body{head_size, static_cast<int8_t>(inputs.key_bits),
-                           static_cast<int8_t>(inputs.value_bits)};
-  if (body.exact()) return {{sampler, body, inputs.entries}};
-  return {{sampler, {head_size}, kFirstExact},
+  const SegmentFormat exact{static_cast<int16_t>(inputs.shape.head_size)};
+  if (inputs.key_bits == kExactBits) return {{sampler, exact, inputs.entries}};
+  const SegmentFormat body = quantized(exact, inputs.key_bits, inputs.value_bits);
+  return {{sampler, exact, kFirstExact},
           {sampler, body, inputs.entries - kFirstExact - kRecentExact},
-          {sampler, {head_size}, kRecentExact}};
+          {sampler, exact, kRecentExact}};
 }
 
 // Compares the batch's last query, which sees every entry, with the reference.
