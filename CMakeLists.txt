@@ -21,6 +21,7 @@ include(cmake/targets.cmake)
 foreach(folder base kernels kvstore runtime compress certify app proto service cli)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/install.cmake)
 
 if(KVKEEP_TESTS)
   enable_testing()

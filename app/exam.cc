@@ -20,7 +20,7 @@ Result<Exam> read_exam(const ExamRequest& request, const DataOptions& options) {
     if (request.limit > 0 && request.limit < std::ssize(list)) list.resize(request.limit);
   };
   options.questions_only ? cut(data.documents.front().questions) : cut(data.documents);
-  Scorer scorer = command_scorer(request.scorer_command);
+  Scorer scorer = command_scorer(request.scorer_command, request.scorer_seconds);
   if (request.scorer_command.empty()) {
     KV_ASSIGN(scorer, named_scorer(request.scorer.empty() ? data.usual_scorer : request.scorer));
   }

@@ -20,6 +20,7 @@ struct ExamRequest {
   std::vector<std::string> policies;
   std::string scorer;  // With neither, the one that the data's layout calls for.
   std::string scorer_command;
+  int scorer_seconds = kDefaultScorerSeconds;
   int max_tokens = kDefaultAnswerTokens;
   int limit = 0;  // The first so many documents, or questions of a named context; 0 is all.
   DeviceChoice device;

@@ -25,9 +25,11 @@ struct Scorer {
 // Fails with kInvalid, listing the names.
 Result<Scorer> named_scorer(std::string_view name);
 
+inline constexpr int kDefaultScorerSeconds = 120;
+
 // Runs a shell command for each answer, which gets the texts as JSON on its standard input and
-// prints the score. If it fails, that is an error and never a score.
-Scorer command_scorer(const std::string& command);
+// prints the score. If it fails or takes too long, that is an error and never a score.
+Scorer command_scorer(const std::string& command, int timeout_seconds = kDefaultScorerSeconds);
 
 // Fails, with the line, at the first question that lacks references which the scorer needs.
 Status check_references(const DataSet& data, const Scorer& scorer);

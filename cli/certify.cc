@@ -60,7 +60,8 @@ class Certify : public Command {
         .path("--scores", "FILE", "Another engine's scores, in place of a model and data",
               &request_.scores)
         .excludes =
-        "--model --data --context --policy --scorer --scorer-command --max-tokens --limit";
+        "--model --data --context --policy --scorer --scorer-command --scorer-timeout "
+        "--max-tokens --limit";
     options.text("--engine", "NAME", "What measured the scores", &request_.engine).excludes =
         "--data";
     Contract& contract = request_.contract;

@@ -10,6 +10,7 @@ std::unique_ptr<Command> make_bench_trace();
 std::unique_ptr<Command> make_calibrate();
 std::unique_ptr<Command> make_certify();
 std::unique_ptr<Command> make_clear();
+std::unique_ptr<Command> make_complete();
 std::unique_ptr<Command> make_compress();
 std::unique_ptr<Command> make_doctor();
 std::unique_ptr<Command> make_eval();
@@ -43,6 +44,7 @@ std::vector<CommandRow> all_commands() {
   add("stats", "Show what the sidecar holds and has done", make_stats());
   add("clear", "Remove the cached blocks, and keep the contexts", make_clear());
   add("doctor", "Name the kernels, devices and I/O path of this machine", make_doctor());
+  add("complete", "Complete a command line, for a shell", make_complete());
   add("bench", "Measure speed", nullptr);
   add("bench decode", "Tokens a second of decoding over a cache", make_bench_decode());
   add("bench prefill", "Tokens a second of reading a prompt", make_bench_prefill());

@@ -30,6 +30,8 @@ void declare_exam(Options& options, ExamRequest* request, bool required) {
       .text("--scorer-command", "COMMAND", "Reads an answer as JSON, and prints its score",
             &request->scorer_command)
       .excludes = "--scorer";
+  options.number("--scorer-timeout", "The seconds that this command has for an answer",
+                 &request->scorer_seconds, 1, 86400);
   options.number("--max-tokens", "The most tokens in an answer", &request->max_tokens, 1,
                  kMaxPosition);
   options.number("--limit", "Only the first N documents", &request->limit, 1, kMaxPosition);

@@ -298,6 +298,9 @@ TEST(ScorerCommand, AFailureIsNeverAScore) {
       fails_with(run("echo 1; exit 3"), ErrorCode::kIo, "status 3, for the question on line 9"));
   EXPECT_TRUE(fails_with(run("echo good"), ErrorCode::kInvalid, "not a score"));
   EXPECT_TRUE(fails_with(run("true"), ErrorCode::kInvalid, "is empty"));
+  EXPECT_TRUE(fails_with(run("kill $$"), ErrorCode::kIo, "died of signal 15"));
+  EXPECT_TRUE(fails_with(command_scorer("echo 1; sleep 600 | cat", 1).score({9}, "", ""),
+                         ErrorCode::kIo, "took over 1 s"));
 }
 
 }  // namespace
