@@ -35,6 +35,8 @@ void end_row(int /*terminator*/, void* state) {
   table.next.cells.clear();
 }
 
+bool ends_line(char character) { return character == '\n' || character == '\r'; }
+
 Table split_table(std::string_view text, char delimiter) {
   csv_parser parser;
   csv_init(&parser, CSV_STRICT_FINI | CSV_STRICT);
@@ -43,7 +45,7 @@ Table split_table(std::string_view text, char delimiter) {
   bool sound = true;
   for (table.next.line = 0; sound && !text.empty();) {
     ++table.next.line;
-    size_t length = std::min(text.find_first_of("\r\n"), text.size() - 1) + 1;
+    size_t length = std::find_if(text.begin(), text.end() - 1, ends_line) - text.begin() + 1;
     if (text.substr(length - 1).starts_with("\r\n")) ++length;
     sound = csv_parse(&parser, text.data(), length, end_cell, end_row, &table) == length;
     text.remove_prefix(length);
@@ -56,8 +58,9 @@ Table split_table(std::string_view text, char delimiter) {
   return table;
 }
 
-Result<Field> name_cells(const Row& header, Row& row) {
+Result<Field> name_cells(const Row& header, Row row) {
   Field record{Field::Kind::kObject, row.line};
+  record.children.reserve(header.cells.size());
   for (size_t i = 0; i < row.cells.size(); ++i) {
     if (i < header.cells.size()) {
       record.children.push_back(
@@ -93,8 +96,9 @@ Result<std::vector<Field>> to_records(Row& header, std::span<Row> rows) {
     }
   }
   std::vector<Field> records;
+  records.reserve(rows.size());
   for (Row& row : rows) {
-    KV_ASSIGN(records.emplace_back(), name_cells(header, row));
+    KV_ASSIGN(records.emplace_back(), name_cells(header, std::move(row)));
   }
   return records;
 }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <set>
+#include <unordered_map>
 
 #include "certify/draw.h"
 #include "certify/records.h"
@@ -13,10 +15,11 @@ namespace kvkeep {
 namespace {
 
 Result<double> read_score(const Field& row, const std::string& column) {
-  KV_ASSIGN(const std::string text, row.required_text({column}));
-  Result<double> score = parse_score(text);
+  KV_ASSIGN(const Field* cell, row.require({column}));
+  Result<double> score = parse_score(cell->text);
   if (score.ok()) return score;
-  return row.find({column})->wrong(score.error().message);
+  KV_TRY(row.required_text({column}));
+  return cell->wrong(score.error().message);
 }
 
 // The mean length of the contexts, if the file gives it.
@@ -53,7 +56,13 @@ Status check_whole_names(const Field& row) {
 Status read_columns(std::span<const Field> rows, const std::string& group_by, ScoreFile& file) {
   KV_TRY(check_whole_names(rows.front()));
   std::set<std::string> names;
+  const Field* above = nullptr;
   for (const Field& row : rows) {
+    const auto same_column = [](const Field& a, const Field& b) {
+      return a.name == b.name && !a.name.empty();
+    };
+    if (above && std::ranges::equal(row.children, above->children, same_column)) continue;
+    above = &row;
     for (const Field& cell : row.children) {
       if (!cell.name.empty() || !cell.text.empty()) names.insert(cell.name);
     }
@@ -90,6 +99,7 @@ Result<Outcome> read_outcome(const Field& row, const Grid& grid, const std::stri
   KV_ASSIGN(outcome.task, row.label({"task", "dataset"}));
   KV_ASSIGN(outcome.question, row.label({"question"}));
   KV_ASSIGN(outcome.full.score, read_score(row, "full"));
+  outcome.attempts.reserve(grid.candidates.size());
   for (const Candidate& candidate : grid.candidates) {
     KV_ASSIGN(const double score, read_score(row, candidate.policy));
     outcome.attempts.emplace_back(Attempt{score, candidate.nominal_size});
@@ -98,14 +108,15 @@ Result<Outcome> read_outcome(const Field& row, const Grid& grid, const std::stri
 }
 
 Result<ScoreFile> read_rows(const std::filesystem::path& path, const std::string& group_by) {
-  KV_ASSIGN(const std::vector<Field> rows, read_records(path, {"full"}));
+  KV_ASSIGN(std::vector<Field> rows, read_records(path, {"full"}));
   ScoreFile file;
   KV_TRY(read_columns(rows, group_by, file));
   const bool has_documents =
       std::ranges::any_of(rows, [&](const Field& row) { return row.find(kDocumentNames); });
 
   std::map<Digest, std::pair<int, ScoreRow>> shuffled;
-  for (const Field& row : rows) {
+  for (Field& unread : rows) {
+    const Field row = std::move(unread);  // Its memory serves the outcomes that follow.
     KV_ASSIGN(Outcome outcome, read_outcome(row, file.grid, group_by));
     KV_ASSIGN(const std::string document,
               has_documents ? row.required_text(kDocumentNames) : outcome.id);
@@ -119,12 +130,16 @@ Result<ScoreFile> read_rows(const std::filesystem::path& path, const std::string
 
   Sha256 digest;
   for (const Candidate& candidate : file.grid.candidates) digest.field("policy", candidate.policy);
+  std::vector<int32_t> scores;
+  file.rows.reserve(rows.size());
   for (auto& [place, entry] : shuffled) {
-    std::string scores = fmt::format("{:.9f}", entry.second.outcome.full.score);
-    for (const auto& one : entry.second.outcome.attempts) {
-      scores += fmt::format(" {:.9f}", one->score);
-    }
-    digest.field(to_hex(place), scores);
+    // Rounded, so that 0.07 and 7% are the same.
+    const auto rounded = [](double score) {
+      return static_cast<int32_t>(std::lround(score * 1e9));
+    };
+    scores = {rounded(entry.second.outcome.full.score)};
+    for (const auto& one : entry.second.outcome.attempts) scores.push_back(rounded(one->score));
+    digest.add(std::as_bytes(std::span(place))).add(std::as_bytes(std::span(scores)));
     file.rows.push_back(std::move(entry.second));
   }
   file.digest = digest.finish();
@@ -140,15 +155,20 @@ Result<ScoreFile> read_score_file(const std::filesystem::path& path, const std::
 }
 
 Verdict judge(const Contract& contract, const ScoreFile& file) {
-  std::map<std::pair<std::string, std::string>, const Outcome*> drawn;
+  std::vector<const Outcome*> drawn;
+  std::unordered_map<std::string, size_t> places;  // In `drawn`, by document and group.
+  places.reserve(file.rows.size());
   for (const auto& [document, outcome] : file.rows) {
-    const Outcome*& chosen = drawn[{document, outcome.group}];
-    if (chosen == nullptr || !contract.could_degrade(chosen->full.score)) chosen = &outcome;
+    const auto [place, is_new] = places.try_emplace(
+        fmt::format("{}:{}{}", document.size(), document, outcome.group), drawn.size());
+    if (is_new) drawn.push_back(&outcome);
+    const Outcome*& chosen = drawn[place->second];
+    if (!contract.could_degrade(chosen->full.score)) chosen = &outcome;
   }
   GroupCounts groups;
-  for (const auto& [unit, outcome] : drawn) ++groups[outcome->group].requests;
+  for (const Outcome* outcome : drawn) ++groups[outcome->group].requests;
   Trial trial(contract, file.grid, std::move(groups));
-  for (const auto& [unit, outcome] : drawn) trial.add(*outcome);
+  for (const Outcome* outcome : drawn) trial.add(*outcome);
   Verdict verdict = std::move(trial).conclude();
   verdict.pooled = drawn.size() < file.rows.size();
   return verdict;

@@ -135,17 +135,22 @@ Status check_references(const DataSet& data, const Scorer& scorer) {
 }
 
 Result<double> parse_score(std::string_view text) {
+  double score = -1;
+  const auto is_score = [&score](std::string_view digits, double unit) {
+    const char* end = digits.data() + digits.size();
+    const auto [read, error] = std::from_chars(digits.data(), end, score);
+    score /= unit;
+    return error == std::errc() && read == end && score >= 0 && score <= 1;
+  };
+  if (is_score(text, 1)) return score;
   std::string number = plain_name(text);
   if (number.empty()) return fail(ErrorCode::kInvalid, "is empty");
   if (number == "true" || number == "false") return number == "true" ? 1.0 : 0.0;
   const bool percent = number.ends_with('%');
   number = std::string(trimmed(std::string_view(number).substr(0, number.size() - percent)));
   std::ranges::replace(number, ',', '.');  // No score is large enough to group its digits.
-  double score = -1;
-  const char* end = number.data() + number.size();
-  const char* read = std::from_chars(number.data() + number.starts_with('+'), end, score).ptr;
-  if (percent) score /= 100;
-  if (read == end && score >= 0 && score <= 1) return score;
+  if (is_score(std::string_view(number).substr(number.starts_with('+')), percent ? 100 : 1))
+    return score;
   return fail(ErrorCode::kInvalid, "is {}, which is not a score from 0 to 1",
               json_quoted(shortened(trimmed(text), 40)));
 }

@@ -1,14 +1,18 @@
 #include "compress/archive.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/machine.h"
+#include "base/thread_pool.h"
 #include "compress/context_record.h"
 #include "compress/fields.h"
 #include "kvstore/disk/posix.h"
+#include "kvstore/tier/space.h"
 #include "runtime/json_value.h"
 #include "runtime/mapped_file.h"
 
@@ -23,6 +27,8 @@ constexpr uint64_t kArchiveVersion = 1;
 constexpr size_t kLeadBytes = kMagic.size() + 8 + sizeof(Digest) + 8;
 
 bool is_archive(std::string_view bytes) { return bytes.starts_with(kMagic); }
+
+constexpr size_t kBatchBytes = size_t{16} << 20;
 
 Result<ContextSummary> write_archive(Store& store, const Record& record, const Descriptor& file,
                                      const Progress& progress) {
@@ -44,10 +50,23 @@ Result<ContextSummary> write_archive(Store& store, const Record& record, const D
                     .digest(Sha256().add(header).finish())
                     .text(header)
                     .bytes()));
-  for (size_t i = 0; i < record.blocks.size(); ++i) {
+  KV_ASSIGN(const Mapping memory, Mapping::create(kMaxBlockBytes));
+  for (size_t i = 0; i < record.blocks.size();) {
     KV_TRY(progress("export", i, record.blocks.size()));
-    KV_ASSIGN(const std::string block, read_blocks(store, {&record.blocks[i], 1}));
-    KV_TRY(append(block));
+    std::vector<BlockGet> gets;
+    for (size_t used = 0; i < record.blocks.size(); ++i) {
+      const BlockRef& block = record.blocks[i];
+      if (used > 0 && used + block.bytes > kBatchBytes) break;
+      gets.push_back({block.key, memory.bytes().subspan(used, block.bytes)});
+      used += round_up_to_page(block.bytes);  // An aligned block is read without a copy.
+    }
+    KV_TRY(get_all(store, gets));
+    const off_t first = size;
+    for (const auto& [key, bytes] : gets) {
+      KV_TRY(append({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+    }
+    // The disk writes this batch while the next is read.
+    sync_file_range(file.number(), first, size - first, SYNC_FILE_RANGE_WRITE);
   }
   if (ftruncate(file.number(), size) != 0 || fsync(file.number()) != 0) {
     return system_error(errno, "write the file");
@@ -59,6 +78,23 @@ struct Archive {
   Record record;
   std::vector<Bytes> blocks;
 };
+
+Status check_blocks(const Archive& archive, const Progress& progress) {
+  const size_t count = archive.blocks.size();
+  ThreadPool pool(std::clamp<int>(count / 2, 1, usable_cores()));
+  std::vector<Key> keys(4 * pool.threads());
+  for (size_t first = 0; first < count; first += keys.size()) {
+    KV_TRY(progress("check", first, count));
+    const size_t batch = std::min(keys.size(), count - first);
+    pool.run(batch,
+             [&](int i, int /*thread*/) { keys[i] = content_key(archive.blocks[first + i]); });
+    for (size_t i = 0; i < batch; ++i) {
+      if (keys[i] == archive.record.blocks[first + i].key) continue;
+      return fail(ErrorCode::kDamaged, "it is damaged: block {} fails its checksum", first + i + 1);
+    }
+  }
+  return {};
+}
 
 Result<Archive> read_archive(std::string_view bytes, const Progress& progress) {
   const Error cut_off = fail(ErrorCode::kDamaged, "it is cut off");
@@ -81,16 +117,13 @@ Result<Archive> read_archive(std::string_view bytes, const Progress& progress) {
 
   Bytes rest = bytes_of(bytes.substr(kLeadBytes + header.size()));
   for (const BlockRef& block : archive.record.blocks) {
-    KV_TRY(progress("check", archive.blocks.size(), archive.record.blocks.size()));
     if (rest.size() < block.bytes) return cut_off;
-    if (content_key(archive.blocks.emplace_back(rest.first(block.bytes))) != block.key) {
-      return fail(ErrorCode::kDamaged, "it is damaged: block {} fails its checksum",
-                  archive.blocks.size());
-    }
+    archive.blocks.push_back(rest.first(block.bytes));
     rest = rest.subspan(block.bytes);
   }
   if (!rest.empty()) return fail(ErrorCode::kDamaged, "it is damaged: bytes follow its end");
   KV_TRY(manifest_of(archive.record));
+  KV_TRY(check_blocks(archive, progress));
   return archive;
 }
 
@@ -143,9 +176,11 @@ Result<ContextSummary> import_context(Store& store, const fs::path& file,
                 json_quoted(record.name));
   }
   KV_ASSIGN(const std::unique_ptr<RecordWriter> writer, store.begin_record(record.name));
-  for (size_t i = 0; i < archive->blocks.size(); ++i) {
-    KV_TRY(progress("store", i, archive->blocks.size()));
-    KV_TRY(writer->add({&archive->blocks[i], 1}));
+  constexpr size_t kBatchBlocks = 4;
+  const std::span<const Bytes> blocks = archive->blocks;
+  for (size_t i = 0; i < blocks.size(); i += kBatchBlocks) {
+    KV_TRY(progress("store", i, blocks.size()));
+    KV_TRY(writer->add(blocks.subspan(i, std::min(kBatchBlocks, blocks.size() - i))));
   }
   KV_TRY(writer->commit(record.manifest));
   KV_ASSIGN(const ContextManifest manifest, manifest_of(record));

@@ -1,9 +1,9 @@
 """Times the commands that run no model, at two sizes, each beside a peer.
 
-Usage: run.py KVKEEP MODEL_FOLDER SCRATCH_FOLDER [JOB...]
+Usage: python -m bench.everyday.run KVKEEP MODEL_FOLDER SCRATCH_FOLDER [JOB...]
 
-Needs the tokenizers package, git and GNU time. Each time is the least of three whole processes, with
-the page cache warm; the tokenizers package runs once. It prints a Markdown table.
+Needs the tokenizers package, git and GNU time. Each time is the least of three whole processes,
+with the page cache warm; the tokenizers package runs once. It prints a Markdown table.
 """
 
 import shlex
@@ -107,7 +107,9 @@ def main() -> None:
     inputs.scratch.mkdir(exist_ok=True)
     jobs = [JOBS[name] for name in sys.argv[4:] or JOBS]
     rows = [job(inputs, scale) for job in jobs for scale in ([1] if job is start else [1, 10])]
-    print("| Job | KVKeep | Peak memory | Peer | Its time | Ours / its |\n|---|---|---|---|---|---|")
+    print(
+        "| Job | KVKeep | Peak memory | Peer | Its time | Ours / its |\n|---|---|---|---|---|---|"
+    )
     for row in rows:
         ours, kib = min(measure([inputs.kvkeep, *row.arguments], inputs.scratch) for _ in range(3))
         peer, _ = min(measure(row.peer_command, inputs.scratch) for _ in range(row.peer_runs))

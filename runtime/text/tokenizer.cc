@@ -1,78 +1,40 @@
 #include "runtime/text/tokenizer.h"
 
-#include <algorithm>
-#include <bit>
+#include <atomic>
+#include <functional>
+#include <utility>
 
 #include "runtime/text/tokenizer_file.h"
 #include "runtime/text/unicode.h"
-#include "runtime/text/word_hash.h"
+#include "runtime/text/word_cache.h"
 
 namespace kvkeep {
 namespace {
 
 constexpr size_t kMaxTextBytes = size_t{512} << 20;  // Offsets stay 32-bit after NFC triples it.
 
-// Encodes the words of one text. Most words recur, so it remembers where their ids went.
-class WordEncoder {
- public:
-  WordEncoder(const TokenizerTables& tables, std::string_view text)
-      : tables_(tables),
-        text_(text),
-        seen_(std::bit_ceil(std::min<size_t>(text.size() / 16, kMaxRememberedWords))) {
-    ids_.reserve(text.size() / 3);
+// A byte with no token is dropped, as the tokenizers library drops it.
+void append_byte(const TokenizerTables& tables, char byte, std::vector<int32_t>& ids) {
+  const int32_t id = tables.byte_ids[static_cast<uint8_t>(byte)];
+  if (id != kNoToken) ids.push_back(id);
+}
+
+void append_word(const TokenizerTables& tables, std::string_view word, std::vector<int32_t>& ids) {
+  if (tables.ignore_merges) {
+    const int32_t id = tables.vocabulary.find(word);
+    if (id != kNoToken && tables.kinds[id] == TokenKind::kText) return ids.push_back(id);
   }
-
-  // `word` is a part of the text.
-  void add(std::string_view word) {
-    if (word.size() == 1) return add_byte(word[0]);
-    Seen& seen = seen_[word_hash(word) & (seen_.size() - 1)];
-    const auto first_id = static_cast<uint32_t>(ids_.size());
-    if (text_.substr(seen.offset, seen.length) == word) {
-      for (uint32_t i = 0; i < seen.id_count; ++i) ids_.push_back(ids_[seen.first_id + i]);
-    } else {
-      add_new(word);
-    }
-    // The latest copy is the likeliest to be in the processor's cache next time.
-    seen = {static_cast<uint32_t>(word.data() - text_.data()), static_cast<uint32_t>(word.size()),
-            first_id, static_cast<uint32_t>(ids_.size()) - first_id};
-  }
-
-  std::vector<int32_t> take_ids() { return std::move(ids_); }
-
- private:
-  static constexpr size_t kMaxRememberedWords = 1 << 16;
-
-  struct Seen {
-    uint32_t offset, length;
-    uint32_t first_id, id_count;
-  };
-
-  // A byte with no token is dropped, as the tokenizers library drops it.
-  void add_byte(char byte) {
-    const int32_t id = tables_.byte_ids[static_cast<uint8_t>(byte)];
-    if (id != kNoToken) ids_.push_back(id);
-  }
-
-  void add_new(std::string_view word) {
-    if (tables_.ignore_merges) {
-      const int32_t id = tables_.vocabulary.find(word);
-      if (id != kNoToken && tables_.kinds[id] == TokenKind::kText) return ids_.push_back(id);
-    }
-    const size_t first = ids_.size();
-    for (const char byte : word) add_byte(byte);
-    ids_.resize(first + tables_.merges.apply(std::span(ids_).subspan(first)));
-  }
-
-  const TokenizerTables& tables_;
-  std::string_view text_;
-  std::vector<Seen> seen_;
-  std::vector<int32_t> ids_;
-};
+  const size_t first = ids.size();
+  for (const char byte : word) append_byte(tables, byte, ids);
+  ids.resize(first + tables.merges.apply(std::span(ids).subspan(first)));
+}
 
 }  // namespace
 
 Result<Tokenizer> Tokenizer::load(const std::filesystem::path& model_folder) {
   KV_ASSIGN(TokenizerTables tables, read_tokenizer_file(model_folder / "tokenizer.json"));
+  static std::atomic<uint32_t> loaded = 0;
+  tables.serial = ++loaded;
   return Tokenizer(std::make_shared<TokenizerTables>(std::move(tables)));
 }
 
@@ -86,9 +48,15 @@ Result<std::vector<int32_t>> Tokenizer::encode(std::string_view text) const {
     KV_ASSIGN(normal, to_nfc(text));
     text = normal;
   }
-  WordEncoder encoder(*tables_, text);
-  tables_->splitter.split(text, [&](std::string_view word) { encoder.add(word); });
-  return encoder.take_ids();
+  thread_local WordCache cache;
+  std::vector<int32_t> ids;
+  ids.reserve(text.size() / 3 + 8);
+  const auto append = [&](std::string_view word) {
+    if (word.size() == 1) return append_byte(*tables_, word[0], ids);
+    cache.append(tables_->serial, word, ids, [&] { append_word(*tables_, word, ids); });
+  };
+  tables_->splitter.split(text, std::cref(append));
+  return ids;
 }
 
 Result<std::vector<int32_t>> Tokenizer::encode_prompt(std::string_view text) const {

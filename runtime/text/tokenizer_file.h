@@ -20,6 +20,7 @@ enum class TokenKind : uint8_t {
 };
 
 struct TokenizerTables {
+  uint32_t serial = 0;  // Tells these tables from all others in the process.
   bool nfc = false;
   WordSplitter splitter;
   Vocabulary vocabulary;

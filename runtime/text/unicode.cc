@@ -20,6 +20,10 @@ icu::StringPiece piece(std::string_view text) {
   return {text.data(), static_cast<int32_t>(text.size())};
 }
 
+bool is_space(UChar32 character) {
+  return (character <= ' ' || character > '~') && u_isspace(character);
+}
+
 bool has_endless_marks(std::string_view text, const icu::Normalizer2& nfc) {
   int run = 0;
   for (size_t at = 0; at < text.size();) {
@@ -68,7 +72,7 @@ std::string_view trim_start(std::string_view text) {
     size_t next = 0;
     UChar32 character = 0;
     U8_NEXT_UNSAFE(units(text), next, character);
-    if (!u_isspace(character)) break;
+    if (!is_space(character)) break;
     text.remove_prefix(next);
   }
   return text;
@@ -79,7 +83,7 @@ std::string_view trim_end(std::string_view text) {
     size_t previous = text.size();
     UChar32 character = 0;
     U8_PREV_UNSAFE(units(text), previous, character);
-    if (!u_isspace(character)) break;
+    if (!is_space(character)) break;
     text = text.substr(0, previous);
   }
   return text;

@@ -24,34 +24,36 @@ std::string with_unicode_white_space(std::string_view pattern) {
   return result;
 }
 
-// One call of split().
+using Visit = std::function<void(std::string_view)>;
+
+// What one thread needs to split texts.
 class Splitting {
  public:
-  explicit Splitting(const std::function<void(std::string_view)>& visit) : visit_(visit) {
+  Splitting() {
     KV_CHECK(match_ && limits_);
     // The patterns backtrack over a run of white space once, however long it is.
     pcre2_set_match_limit(limits_.get(), std::numeric_limits<uint32_t>::max());
   }
 
-  void split(std::string_view text, std::span<const std::shared_ptr<pcre2_code>> stages) {
+  void split(std::string_view text, std::span<const std::shared_ptr<pcre2_code>> stages,
+             const Visit& visit) {
     if (text.empty()) return;
-    if (stages.empty()) return visit_(text);
+    if (stages.empty()) return visit(text);
     for (size_t at = 0; at < text.size();) {
       const int found =
           pcre2_jit_match(stages[0].get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
                           at, /*options=*/0, match_.get(), limits_.get());
-      if (found == PCRE2_ERROR_NOMATCH) return split(text.substr(at), stages.subspan(1));
+      if (found == PCRE2_ERROR_NOMATCH) return split(text.substr(at), stages.subspan(1), visit);
       KV_CHECK(found > 0);
       const size_t begin = bounds_[0];
       const size_t end = bounds_[1];
-      if (begin > at) split(text.substr(at, begin - at), stages.subspan(1));
-      split(text.substr(begin, end - begin), stages.subspan(1));
+      if (begin > at) split(text.substr(at, begin - at), stages.subspan(1), visit);
+      split(text.substr(begin, end - begin), stages.subspan(1), visit);
       at = end;
     }
   }
 
  private:
-  const std::function<void(std::string_view)>& visit_;
   std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match_{
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
   std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> limits_{
@@ -82,7 +84,8 @@ Status WordSplitter::add_stage(std::string_view pattern) {
 
 void WordSplitter::split(std::string_view text,
                          const std::function<void(std::string_view)>& visit) const {
-  Splitting(visit).split(text, stages_);
+  thread_local Splitting splitting;
+  splitting.split(text, stages_, visit);
 }
 
 }  // namespace kvkeep
