@@ -93,6 +93,16 @@ TEST(Merges, ShortAndLongWordsFollowTheDefinition) {
   }
 }
 
+TEST(Tokenizer, RemembersNoWordOfAnotherTokenizer) {
+  for (int round = 0; round < 2; ++round) {
+    for (const char* name : kTokenizerNames) {
+      const Tokenizer& tokenizer = tokenizer_named(name);
+      EXPECT_EQ(tokenizer.decode(must(tokenizer.encode("the cache, the cache"))),
+                "the cache, the cache");
+    }
+  }
+}
+
 TEST(StreamDecoder, HoldsBackHalfACharacter) {
   const Tokenizer& llama = tokenizer_named("llama");
   const Ids ids = must(llama.encode("\U0001F980"));
