@@ -27,8 +27,8 @@ def test_a_new_process_answers_from_the_context(observatory, question, fact):
     assert answer["first_token_seconds"] > 0
 
 
-def test_a_shell_completes_the_name_of_a_context(observatory, kvkeep):
-    assert observatory[0].json("complete", "--", "ask", "--threads", 1, "ob") == ["observatory"]
+def test_a_shell_completes_the_name_of_a_context(observatory):
+    assert observatory[0].run("complete", "--", "ask", "--threads", 1, "ob")[0] == "observatory\n"
 
 
 def test_compress_reports_true_sizes_and_divergence(observatory):
