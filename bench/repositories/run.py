@@ -2,20 +2,21 @@
 """Measures contexts in chunks on Python source: the cost of an edit, and answers beside text."""
 
 import argparse
-import ast
 import json
 import math
 import random
-import re
 import shutil
 import statistics
 import subprocess
 import tempfile
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
+NAMES = [
+    *("harbour", "violin", "glacier", "lantern", "orchard", "compass", "meadow", "anvil", "falcon"),
+    *("walrus", "tunnel", "castle", "pepper", "saddle", "candle", "marble", "rocket", "island"),
+]
 
 
 def output_of(*command: object, given: str = "") -> str:
@@ -49,39 +50,39 @@ def measure_edits(options: argparse.Namespace) -> None:
             print(f"edit: {again['chunks_made']} made, {again['seconds']:.2f} s, {share:.3f}")
 
 
-def find_constants(tree: Path) -> list[tuple[str, str]]:
-    """The names that are assigned once, at the top of a module, to a number or a short string."""
-    found = []
-    for path in sorted(tree.rglob("*.py")):
-        for node in ast.parse(path.read_text()).body:
-            match node:
-                case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=value)):
-                    found.append((name, str(value), ast.get_source_segment(path.read_text(), node)))
-    counts = Counter(name for name, _, _ in found)
-    return [
-        (name, value)
-        for name, value, source in found
-        if counts[name] == 1
-        and re.fullmatch(r"[\w./-]{2,20}", value)
-        and value.lower() not in name.lower()
-        and value not in ("None", "True", "False")
-        and value in (source or "")
+def plant_facts(tree: Path) -> list[tuple[str, str]]:
+    """Gives each of NAMES a number, in a comment before a random function. A small model can copy
+    these, where it seldom answers a question about the code itself."""
+    generator = random.Random(1)
+    lines = {path: path.read_text().splitlines(True) for path in sorted(tree.rglob("*.py"))}
+    places = [
+        (path, index)
+        for path, own in lines.items()
+        for index, line in enumerate(own)
+        if line.lstrip().startswith("def ")
     ]
+    facts = [(name, str(generator.randrange(1000, 10000))) for name in NAMES]
+    for (name, number), (path, index) in zip(
+        facts, generator.sample(places, len(facts)), strict=True
+    ):
+        lines[path][index] = f"# The secret number of the {name} is {number}.\n{lines[path][index]}"
+    for path, own in lines.items():
+        path.write_text("".join(own))
+    return facts
 
 
 def measure_answers(options: argparse.Namespace) -> None:
-    made = compress(options, options.tree, options.store)
+    with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
+        tree = shutil.copytree(options.tree, Path(scratch, "tree"))
+        facts = plant_facts(tree)[: options.count]
+        made = compress(options, tree, options.store)
     print({key: made[key] for key in ["tokens", "chunks", "policy", "bytes", "full_bytes", "kl"]})
-    constants = find_constants(options.tree)
-    random.Random(1).shuffle(constants)
-    constants = constants[: options.count]
-    questions = "".join(f"What is the value of {name}?\n" for name, _ in constants)
+    questions = "".join(f"What is the secret number of the {name}?\n" for name, _ in facts)
     for side in options.sides:
         command = [BUILD / "chunks_or_text", options.store, "tree", options.max_chunks, side]
         answers = [json.loads(line) for line in output_of(*command, given=questions).splitlines()]
         right = statistics.mean(
-            bool(re.search(rf"(?<!\w){re.escape(value)}(?!\w)", answer["text"]))
-            for (_, value), answer in zip(constants, answers, strict=True)
+            number in answer["text"] for (_, number), answer in zip(facts, answers, strict=True)
         )
         print(
             f"{side}: {right:.2f} ± {math.sqrt(right * (1 - right) / len(answers)):.2f} right "
