@@ -1,5 +1,7 @@
 #include "app/compress.h"
 
+#include <malloc.h>
+
 #include "base/stopwatch.h"
 #include "cli/command.h"
 #include "cli/open_store.h"
@@ -93,6 +95,8 @@ class Compress : public Command {
 
   Status make(Console& console) {
     const Stopwatch stopwatch;
+    // The fit's large matrices change size from layer to layer, and would leave holes in the heap.
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
     KV_ASSIGN(const auto store, open_shared_store(store_, StoreUse::kWrite));
     KV_ASSIGN(const CompressReport report, compress(*store, request_, console.progress()));
     Table table = describe_stored(report.context);

@@ -7,8 +7,8 @@ namespace kvkeep::compact {
 namespace {
 
 constexpr int kLongestBlock = 2048;
-constexpr int kShortestBlock = 512;
-constexpr int kMostBlockChannels = 2 << 20;  // Entries times query channels.
+constexpr int kShortestBlock = 384;
+constexpr int kMostBlockChannels = 5 << 18;  // Entries times query channels.
 
 }  // namespace
 

@@ -10,6 +10,9 @@ namespace {
 
 // With the process and the forward pass, `compress` may take 300 MB beside weights and caches.
 constexpr size_t kMemoryBytes = 190'000'000;
+// Of a normal equation: the device's result, the system, and its copy, for heads above kMostCells
+// too.
+constexpr size_t kCellCopies = 4;
 
 }  // namespace
 
@@ -24,7 +27,8 @@ Footprint footprint(const ModelConfig& config, int entries, int body_entries) {
   const size_t observer = std::min(read, kCpuChunkTokens) * (qkv + 3 * queries);
   const size_t fit = sampled * (2 * qkv + queries);
   const size_t cells = std::min(kMostCells, size_t{1} * entries * entries * shape.kv_heads);
-  const size_t working = sizeof(float) * (passes + observer + fit) + 2 * sizeof(double) * cells;
+  const size_t working =
+      sizeof(float) * (passes + observer + fit) + kCellCopies * sizeof(double) * cells;
   const size_t sample = Sample::bytes(sampled, shape);
   const int layers =
       std::clamp<size_t>((std::max(kMemoryBytes, working) - working) / sample, 1, config.layers);

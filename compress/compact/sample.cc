@@ -10,7 +10,9 @@
 namespace kvkeep::compact {
 namespace {
 
-constexpr int kThinning = 2;
+// One row in this many goes. With one in two, a number in the text is now and then lost.
+constexpr int kThinning = 4;
+constexpr float kMostRowsInOne = 16;
 
 // Makes `rest` the attention over both. Returns whether that is finite.
 bool merge(const Attended& block, Attended& rest, size_t size) {
@@ -43,7 +45,7 @@ void Sample::resize(int count, const HeadShape& shape) {
 }
 
 int sampled_tokens(int tokens, Rows rows) {
-  return rows == Rows::kAll ? tokens : ceil_div(tokens, kThinning);
+  return rows == Rows::kAll ? tokens : tokens - tokens / kThinning;
 }
 
 void Observer::show(Pass& pass, int layer, int head, const Segment& block) const {
@@ -73,19 +75,34 @@ std::vector<Observer::Drawn> Observer::draw(int head, int tokens) const {
   const size_t count = static_cast<size_t>(sampled_tokens(tokens, rows_)) * shape.group();
   if (count == drawn.size()) return drawn;
 
-  const auto importance = [&](size_t row) {
-    return std::exp(to_block_.log_sum_exp[row] - to_all_.log_sum_exp[row]) + 1e-12F;
-  };
+  // A query that picks out one entry gets an output far from the mean, and may be its only witness.
+  const size_t size = shape.head_size;
+  const auto output = [&](size_t row) { return &to_block_.outputs[row * size]; };
+  std::vector<float> mean(size);
+  const float part = 1.0F / drawn.size();
+  for (const Drawn& one : drawn) {
+    for (size_t i = 0; i < size; ++i) mean[i] += part * output(one.row)[i];
+  }
+  std::vector<float> importance(to_block_.log_sum_exp.size());
+  for (const Drawn& one : drawn) {
+    const float distance =
+        std::transform_reduce(mean.begin(), mean.end(), output(one.row), 0.0F, std::plus(),
+                              [](float a, float b) { return (a - b) * (a - b); });
+    const float share = std::exp(to_block_.log_sum_exp[one.row] - to_all_.log_sum_exp[one.row]);
+    importance[one.row] = share * share * distance + 1e-20F;
+  }
   // Multiples of the golden ratio are spread more evenly than random numbers.
   double chance = 0;
   for (Drawn& one : drawn) {
     chance = std::fmod(chance + std::numbers::phi, 1.0);
-    one.weight = importance(one.row) / chance;
+    one.weight = importance[one.row] / chance;
   }
   std::ranges::nth_element(drawn, drawn.begin() + count, std::greater(), &Drawn::weight);
   const float threshold = drawn[count].weight;
   drawn.resize(count);
-  for (Drawn& one : drawn) one.weight = std::sqrt(std::max(1.0F, threshold / importance(one.row)));
+  for (Drawn& one : drawn) {
+    one.weight = std::sqrt(std::clamp(threshold / importance[one.row], 1.0F, kMostRowsInOne));
+  }
   return drawn;
 }
 

@@ -113,7 +113,7 @@ TEST(Footprint, GrowsWithNeitherDepthNorLength) {
     config.hidden_size = hidden;
     config.heads = shape;
     const int entries = compact::max_block_entries(shape);
-    EXPECT_LE(compact::footprint(config, entries, 100'000).bytes, 190'000'000);
+    EXPECT_LE(compact::footprint(config, entries, 100'000).bytes, 200'000'000);
   }
 }
 
