@@ -30,13 +30,17 @@ int64_t entry_cost(SegmentFormat format, int queries) {
 
 class Schedule {
  public:
-  Schedule(const Attention& attention, int threads, Scratch& scratch) : attention_(attention) {
+  Schedule(const Attention& attention, std::span<const Rounding> roundings, int threads,
+           Scratch& scratch)
+      : attention_(attention) {
     int most_queries = 0;
     blocks_.reserve(attention.batch.heads.size());
     for (const HeadBatch& head : attention.batch.heads) {
       const int queries = head.tokens * attention.batch.shape.group();
+      const Rounding rounding = roundings.empty() ? Rounding::kWhereItPays
+                                                  : roundings[&head - attention.batch.heads.data()];
       for (int first = 0; first < queries; first += kBlockQueries) {
-        add_block({&head, first, std::min(kBlockQueries, queries - first)});
+        add_block({&head, first, std::min(kBlockQueries, queries - first), rounding});
       }
       most_queries = std::max(most_queries, std::min(kBlockQueries, queries));
     }
@@ -141,9 +145,9 @@ class Schedule {
 
 }  // namespace
 
-void attend(const Attention& attention, ThreadPool& pool) {
+void attend(const Attention& attention, ThreadPool& pool, std::span<const Rounding> roundings) {
   thread_local Scratch scratch;
-  Schedule schedule(attention, pool.threads(), scratch);
+  Schedule schedule(attention, roundings, pool.threads(), scratch);
   pool.run(schedule.shares(), [&](int share, int /*thread*/) { schedule.run(share); });
 }
 

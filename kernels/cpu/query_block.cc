@@ -45,13 +45,9 @@ const float* query_of(const AttentionBatch& batch, const QueryBlock& block, int 
   return batch.qkv + token * batch.shape.qkv_width() + head * batch.shape.head_size;
 }
 
-// Queries rounded to bf16 shift all logits alike where keys have a large common part. That cancels
-// only if every segment sees the same rounded query.
 bool may_round(const QueryBlock& block) {
-  return block.queries >= kFewestToRound &&
-         std::ranges::all_of(block.head->segments, [](const SegmentView& segment) {
-           return segment.entries == 0 || (segment.format.exact() && segment.position_offset == 0);
-         });
+  if (block.rounding != Rounding::kWhereItPays) return block.rounding == Rounding::kAlways;
+  return block.queries >= kFewestToRound && bears_rounding(block.head->segments);
 }
 
 bool same_queries(const SegmentView& a, const SegmentView& b) {
@@ -329,6 +325,12 @@ class BlockAttention {
 };
 
 }  // namespace
+
+bool bears_rounding(std::span<const SegmentView> segments) {
+  return std::ranges::all_of(segments, [](const SegmentView& segment) {
+    return segment.entries == 0 || (segment.format.exact() && segment.position_offset == 0);
+  });
+}
 
 void attend_runs(const Attention& attention, const QueryBlock& block, std::span<const TileRun> runs,
                  std::span<const TileRun> next, const Partial& result) {

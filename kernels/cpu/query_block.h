@@ -8,11 +8,17 @@
 
 namespace kvkeep::cpu::KV_TARGET {
 
+// Queries rounded to bf16 shift all logits alike where keys have a large common part. That cancels
+// only if every segment sees the same rounded query, in however many passes.
+enum class Rounding { kWhereItPays, kAlways, kNever };
+bool bears_rounding(std::span<const SegmentView> segments);
+
 // A head's queries are numbered by token, and then by member of the group.
 struct QueryBlock {
   const HeadBatch* head = nullptr;
   int first_query = 0;
   int queries = 0;
+  Rounding rounding = Rounding::kWhereItPays;
 };
 
 // How many of a segment's entries a query may see.

@@ -4,12 +4,12 @@
 
 #include "base/thread_pool.h"
 #include "kernels/cpu/append.h"
-#include "kernels/cpu/attention.h"
 #include "kernels/cpu/attention_weights.h"
 #include "kernels/cpu/embed.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/project.h"
 #include "kernels/cpu/repack.h"
+#include "kernels/cpu/shared_attention.h"
 
 namespace kvkeep::cpu {
 namespace {
@@ -50,7 +50,7 @@ class SimdDevice final : public Device {
     KV_TARGET::project(projection, pool_, scratch_);
   }
   void append(const Append& append) override { KV_TARGET::append(append, pool_); }
-  void attend(const Attention& attention) override { KV_TARGET::attend(attention, pool_); }
+  void attend(const Attention& attention) override { KV_TARGET::attend_sharing(attention, pool_); }
   Status repack(std::span<const Repack> jobs) override { return KV_TARGET::repack(jobs, pool_); }
 
   Status score(const Scoring& scoring) override {

@@ -32,6 +32,7 @@ struct StoredBasis {
 struct StoredHead {
   std::vector<StoredSegment> segments;
   std::vector<SegmentView> views;
+  Vector key_offset;
 };
 
 // The reference's result for one query, and how far rounding may take a device from it.
@@ -186,7 +187,7 @@ class Scene {
     Entries entries{sampler_.rows(count, size, {inputs_.keys.spread}),
                     sampler_.rows(count, size, inputs_.values), sampler_.vector(count, 2)};
     for (Vector& key : entries.keys)
-      std::ranges::transform(key, key_offset_, key.begin(), std::plus());
+      std::ranges::transform(key, stored_.back().key_offset, key.begin(), std::plus());
     const SegmentFormat format{static_cast<int16_t>(size), static_cast<int8_t>(wanted.key_bits),
                                static_cast<int8_t>(wanted.value_bits), wanted.biased,
                                wanted.key_centres};
@@ -217,8 +218,14 @@ class Scene {
   }
 
   void add_head(const SequenceCase& sequence, int kv_head) {
-    key_offset_ = sampler_.vector(shape_.head_size, inputs_.keys.offset_spread);
     StoredHead& stored = stored_.emplace_back();
+    if (sequence.shared > 0) {
+      stored = stored_[stored_.size() - 1 - shape_.kv_heads];
+      stored.segments.resize(sequence.shared);
+      stored.views.resize(sequence.shared);
+    } else {
+      stored.key_offset = sampler_.vector(shape_.head_size, inputs_.keys.offset_spread);
+    }
     for (const SegmentCase& segment : sequence.segments) {
       stored.views.push_back(stored.segments.emplace_back(store(segment, kv_head)).view);
     }
@@ -247,7 +254,6 @@ class Scene {
   HeadShape shape_;
   std::vector<float> frequencies_;
   reference::Sampler sampler_{1};
-  Vector key_offset_;
   int tokens_ = 0;
   std::vector<float> qkv_;
   std::map<std::pair<int, int>, StoredBasis> bases_;

@@ -23,6 +23,7 @@ struct SegmentCase {
 struct SequenceCase {
   int tokens = 1;
   std::vector<SegmentCase> segments;
+  int shared = 0;  // So many of the previous sequence's first segments come before those.
 };
 
 struct AttendCase {

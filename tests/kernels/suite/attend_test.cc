@@ -55,6 +55,25 @@ TEST_P(DeviceTest, AttendsToEveryMixOfWidths) {
   }
 }
 
+// Two contexts, the first with sequences that share more and less of it, and one that prefills.
+TEST_P(DeviceTest, AttendsToSegmentsThatSequencesShare) {
+  for (const int bits : {4, kExactBits}) {
+    const std::vector<SegmentCase> first = {{4}, {260, bits, bits}, {9}, {5}};
+    AttendCase inputs{{8, 2, 64},
+                      {{1, first},
+                       {1, {{1}}, 3},
+                       {2, {{7}}, 2},
+                       {5, {{6}}, 2},
+                       {1, {{3}}, 1},
+                       {1, {{130, bits, bits}, {2}}},
+                       {1, {{2}}, 1}}};
+    inputs.log_sum_exp = bits == 4;
+    check_flat_peaked_and_edges(*this, inputs);
+    inputs.keys.offset_spread = 20;
+    check_attend(*this, inputs);
+  }
+}
+
 TEST_P(DeviceTest, AttendsToSegmentsOfDifferentWidths) {
   check_flat_peaked_and_edges(
       *this, {{2, 1, 64}, {{3, {{130, 2, 8}, {40}, {77, 8, 4}, {128, 4, 2}, {3}}}}});

@@ -227,7 +227,7 @@ TEST_P(DeviceTest, ProjectsLongRows) {
 
 TEST_P(DeviceTest, ProjectsWithEachFinishAfterANorm) {
   for (const DataType type : kTypes) {
-    for (const int tokens : {1, 3, 19}) {
+    for (const int tokens : {1, 3, 7, 8, 19}) {
       check(*this, {type, tokens, 80, {40, 7, 17}, Finish::kStore, true, true});
       check(*this, {type, tokens, 64, {32, 16}, Finish::kAdd, true});
       check(*this, {type, tokens, 96, {75, 75}, Finish::kSwiGlu, true});
