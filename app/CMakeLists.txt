@@ -1,5 +1,6 @@
 add_subdirectory(hub)
 add_subdirectory(sources)
 kvkeep_library(kvkeep_app kvkeep_certify kvkeep_cpu kvkeep_cuda kvkeep_hub kvkeep_sources)
+add_subdirectory(serving)
 find_package(SQLite3 REQUIRED)
 target_link_libraries(kvkeep_app PRIVATE SQLite::SQLite3)

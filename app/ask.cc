@@ -105,8 +105,10 @@ Result<Answer> OpenContext::ask(std::string_view question, CompletionSettings se
                 .question_tokens = static_cast<int>(posed.ids.size()),
                 .chunks = posed.chunks,
                 .files = std::move(posed.files)};
+  const GenerateOptions options{.stop_ids = chat_.stop_ids,
+                                .sealer = sealer_for_turns(engine_.model(), ruling_)};
   KV_ASSIGN(answer.completion, complete(engine_.forward(), posed.cache, chat_.tokenizer, posed.ids,
-                                        {.stop_ids = chat_.stop_ids}, settings));
+                                        options, settings));
   return answer;
 }
 

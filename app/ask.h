@@ -56,9 +56,9 @@ class OpenContext {
   // a context that is under one to the full cache. After a failure, only drop the context.
   Status allow_follow_ups(const Progress& progress);
 
-  // The model sees as many of the last exchanges of `history` as there is room for. They, the
-  // question and its answer are cached exactly. A `max_tokens` of 0 is the certified number, or
-  // else the usual one. The ruling is for the decoding that open() was given.
+  // The model sees as many of the last exchanges of `history` as there is room for. A `max_tokens`
+  // of 0 is the certified number, or else the usual one. The ruling is for the decoding that open()
+  // was given.
   Result<Answer> ask(std::string_view question, CompletionSettings settings,
                      std::span<const Exchange> history = {}) const;
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,8 @@ struct CompressRequest {
   SourceFilter filter;
   Goal goal;
   DeviceChoice device;
-  Enforcement enforcement;  // A certificate takes the place of the goal.
+  Enforcement enforcement;      // A certificate takes the place of the goal.
+  std::optional<Sources> sent;  // A remote caller's text, in place of `paths`.
 };
 
 struct CompressReport {

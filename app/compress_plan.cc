@@ -111,7 +111,9 @@ Status predict_sizes(CompressPlan& plan, const Goal& goal) {
 
 Result<CompressPlan> make_plan(const CompressRequest& request, const Progress& progress) {
   KV_TRY(check_context_name(request.name));
-  KV_ASSIGN(Sources sources, collect_sources(request.paths, {}, progress, request.filter));
+  KV_ASSIGN(Sources sources, request.sent
+                                 ? *request.sent
+                                 : collect_sources(request.paths, {}, progress, request.filter));
   KV_ASSIGN(ModelFiles model,
             find_model({.model = request.model, .parts = ModelParts::kTokenizer}, progress));
   KV_ASSIGN(Chat chat, load_chat(model));

@@ -12,9 +12,8 @@ namespace {
 
 // Empty if it stands. A record that can't be read may have been a revocation.
 std::string find_revocation(const Enforcement& enforcement, const std::string& id) {
-  const Result<Monitor> monitor = enforcement.monitor.revoked
-                                      ? enforcement.monitor
-                                      : read_monitor(enforcement.store_folder, id);
+  const Result<Monitor> monitor =
+      enforcement.monitor ? *enforcement.monitor : read_monitor(enforcement.store_folder, id);
   if (!monitor.ok()) return "the certificate's record is unreadable: " + monitor.error().message;
   if (!monitor->revoked) return "";
   return fmt::format("the certificate was revoked, when {} of {} sampled answers had disagreed",

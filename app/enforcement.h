@@ -20,7 +20,8 @@ namespace kvkeep {
 struct Enforcement {
   std::optional<Certificate> certificate;
   std::filesystem::path store_folder;  // Where revocations and copies of certificates are kept.
-  Monitor monitor;  // A server's own, so that a revocation holds even if the disk refused it.
+  // A server's own, in place of the record, so that a revocation holds if the disk refused it.
+  std::optional<Monitor> monitor;
   Decoding decoding;
 };
 

@@ -5,6 +5,7 @@
 
 #include "app/chunk_frame.h"
 #include "app/ranking.h"
+#include "compress/policy.h"
 #include "runtime/text/unicode.h"
 
 namespace kvkeep {
@@ -87,6 +88,12 @@ Result<PosedQuestion> pose_to_chunks(Store& store, const Model& model, const Cha
     }
   }
   return posed;
+}
+
+Sealer sealer_for_turns(const Model& model, const Ruling& ruling) {
+  // Chunks under different policies have none in common.
+  const Result<Policy> policy = Policy::parse(ruling.policy);
+  return policy.ok() && ruling.certificate.empty() ? policy->sealer(model) : nullptr;
 }
 
 Status check_fit(const ModelConfig& config, int context_tokens, size_t own_tokens) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "app/chat.h"
+#include "app/enforcement.h"
 #include "compress/chunked.h"
 
 namespace kvkeep {
@@ -41,6 +42,10 @@ struct ChunkChoice {
 Result<PosedQuestion> pose_to_chunks(Store& store, const Model& model, const Chat& chat,
                                      const ContextSummary& context, std::span<const Message> turns,
                                      const ChunkChoice& choice);
+
+// Keeps the turns and the answer as small as the context, tile by tile. Empty if its policy doesn't
+// quantize, or under a certificate, which measured exact questions.
+Sealer sealer_for_turns(const Model& model, const Ruling& ruling);
 
 // Fails with kInvalid, in a message that starts with kTooLong, unless it fits the model's window.
 inline constexpr std::string_view kTooLong = "the prompt is too long";

@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "app/folders.h"
-#include "app/watch.h"
+#include "app/serving/settings.h"
 #include "base/machine.h"
 #include "cli/command.h"
 #include "cli/format.h"
@@ -41,7 +41,7 @@ class Serve : public Command {
     declare_address(options, "--listen", "unix:PATH or HOST:PORT, beside the store's sidecar.sock",
                     [this](Address address) { server_.listen.push_back(std::move(address)); })
         .repeats = true;
-    declare_address(options, "--http", "HOST:PORT for /metrics and /healthz",
+    declare_address(options, "--http", "HOST:PORT for the OpenAI-style /v1, /metrics and /healthz",
                     [this](Address address) { server_.http = std::move(address); });
     declare_size(options, "--hbm", "The GPU tier, such as 8GiB", &hbm_).default_text = "none";
     declare_size(options, "--dram", "The memory tier", &dram_).default_text =
@@ -62,14 +62,31 @@ class Serve : public Command {
     options.path("--tls-key", "FILE", "Its key", &server_.tls.key);
     options.flag("--allow-plaintext", "Serve beyond loopback without TLS",
                  &server_.allow_plaintext);
+    options
+        .custom("--model", "MODEL", "Load only this one, and compress with it; may be repeated",
+                [this](const std::string& typed) -> Status {
+                  if (typed.empty()) return fail(ErrorCode::kInvalid, "the value is empty");
+                  serving_.models.push_back(typed);
+                  return {};
+                })
+        .repeats = true;
+    options.number("--batch", "The most requests to answer together", &serving_.batch, 1, 64);
+    options.number("--queue", "The most that may wait beside those", &serving_.queue, 0, 128);
+    declare_size(options, "--loaded", "For contexts and conversations in use", &loaded_)
+        .default_text = "as much as --dram";
     options.path("--certificate", "FILE", "Answer questions under the policy that it selects",
                  &certificate_);
     options.number("--sample", "The share of them to compare with the full cache",
-                   &watch_.sample_share, 0, 1);
-    declare_device(options, &watch_.device);
+                   &serving_.sample_share, 0, 1);
+    declare_device(options, &serving_.device);
   }
 
   Status run(Console& console) override {
+    // While Ctrl-C still ends the process, and the store is free.
+    for (const std::string& model : serving_.models) {
+      KV_TRY(find_model({.model = model}, console.progress()));
+    }
+
     // Before any thread starts, so that all inherit the mask.
     sigset_t stops;
     sigemptyset(&stops);
@@ -86,10 +103,9 @@ class Serve : public Command {
     server_.token = token_from_environment();
     KV_TRY(choose_remote());
     KV_TRY(choose_tiers());
-    if (!certificate_.empty()) {
-      KV_ASSIGN(watch_.enforcement, make_enforcement(certificate_, server_.folder));
-      server_.watch = std::make_shared<WatchSettings>(watch_);
-    }
+    KV_ASSIGN(serving_.enforcement, make_enforcement(certificate_, server_.folder));
+    serving_.loaded_bytes = loaded_.value_or(server_.tiers.dram_bytes);
+    server_.serving = std::make_shared<ServingSettings>(serving_);
     KV_ASSIGN(auto server, Server::start(server_));
     const TierOptions& tiers = server_.tiers;
     log_info(fmt::format("ready, with {} of HBM, {} of DRAM and {} of disk",
@@ -138,9 +154,9 @@ class Serve : public Command {
   }
 
   ServerOptions server_;
-  WatchSettings watch_;
+  ServingSettings serving_;
   std::filesystem::path certificate_;
-  std::optional<uint64_t> hbm_, dram_, disk_;
+  std::optional<uint64_t> hbm_, dram_, disk_, loaded_;
   std::filesystem::path remote_password_, remote_ca_;
 };
 

@@ -11,12 +11,12 @@
 #include <mutex>
 #include <thread>
 
-#include "kvkeep/v1/questions.grpc.pb.h"
+#include "kvkeep/v1/contexts.grpc.pb.h"
 #include "kvkeep/v1/sidecar.grpc.pb.h"
+#include "service/context_calls.h"
 #include "service/grpc_setup.h"
 #include "service/handlers.h"
 #include "service/metrics.h"
-#include "service/questions.h"
 
 namespace kvkeep {
 namespace {
@@ -148,22 +148,34 @@ class Service final : public v1::Sidecar::Service {
   std::atomic<int> running_ = 0;
 };
 
-class QuestionService final : public v1::Questions::Service {
+class ContextService final : public v1::Contexts::Service {
  public:
-  QuestionService(kvkeep::Service& sidecar, Questions* questions)
-      : sidecar_(sidecar), questions_(questions) {}
+  ContextService(kvkeep::Service& sidecar, ContextCalls* calls)
+      : sidecar_(sidecar), calls_(calls) {}
 
-  grpc::Status Ask(Context* context, const v1::AskRequest* in, v1::AskResponse* out) override {
-    return sidecar_.run("Ask", [&]() -> Status {
-      if (questions_ == nullptr)
-        return fail(ErrorCode::kUnsupported, "questions need serve --certificate");
-      return questions_->ask(*in, *out, [context] { return context->IsCancelled(); });
-    });
+  grpc::Status Compress(Context* context, grpc::ServerReader<v1::CompressRequest>* in,
+                        v1::CompressResponse* out) override {
+    const auto read = [in](v1::CompressRequest& message) { return in->Read(&message); };
+    return sidecar_.run("Compress", [&] { return calls_->compress(read, *out, watch(context)); });
+  }
+  grpc::Status List(Context*, const v1::ListContextsRequest*,
+                    grpc::ServerWriter<v1::ContextInfo>* out) override {
+    const auto write = [out](const v1::ContextInfo& message) { return out->Write(message); };
+    return sidecar_.run("List", [&] { return calls_->list(write); });
+  }
+  grpc::Status Generate(Context* context, const v1::GenerateRequest* in,
+                        grpc::ServerWriter<v1::GenerateResponse>* out) override {
+    const auto write = [out](const v1::GenerateResponse& message) { return out->Write(message); };
+    return sidecar_.run("Generate", [&] { return calls_->generate(*in, write, watch(context)); });
   }
 
  private:
+  static ContextCalls::HasGone watch(Context* context) {
+    return [context] { return context->IsCancelled(); };
+  }
+
   kvkeep::Service& sidecar_;
-  Questions* questions_;
+  ContextCalls* calls_;
 };
 
 // Checks the token before any message is read, for every service on a port. gRPC's C++ classes
@@ -230,9 +242,9 @@ void set_limits(grpc::ServerBuilder& builder) {
 
 class Running final : public RpcServer {
  public:
-  Running(std::unique_ptr<Service> service, std::unique_ptr<QuestionService> questions,
+  Running(std::unique_ptr<Service> service, std::unique_ptr<ContextService> contexts,
           std::unique_ptr<grpc::Server> server)
-      : service_(std::move(service)), questions_(std::move(questions)), server_(std::move(server)) {
+      : service_(std::move(service)), contexts_(std::move(contexts)), server_(std::move(server)) {
     server_->GetHealthCheckService()->SetServingStatus(v1::Sidecar::service_full_name(), true);
   }
 
@@ -249,13 +261,13 @@ class Running final : public RpcServer {
 
  private:
   std::unique_ptr<Service> service_;
-  std::unique_ptr<QuestionService> questions_;
+  std::unique_ptr<ContextService> contexts_;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<RpcServer>> RpcServer::start(Handlers& handlers, Questions* questions,
+Result<std::unique_ptr<RpcServer>> RpcServer::start(Handlers& handlers, ContextCalls* contexts,
                                                     Metrics& metrics,
                                                     std::vector<Address>& addresses,
                                                     const std::string& token, const TlsFiles& tls) {
@@ -266,10 +278,10 @@ Result<std::unique_ptr<RpcServer>> RpcServer::start(Handlers& handlers, Question
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
   auto service = std::make_unique<Service>(handlers, metrics);
-  auto question_service = std::make_unique<QuestionService>(*service, questions);
+  auto context_service = std::make_unique<ContextService>(*service, contexts);
   grpc::ServerBuilder builder;
   builder.RegisterService(service.get());
-  builder.RegisterService(question_service.get());
+  if (contexts != nullptr) builder.RegisterService(context_service.get());
   set_limits(builder);
   std::string names;
   for (Address& address : addresses) {
@@ -279,7 +291,7 @@ Result<std::unique_ptr<RpcServer>> RpcServer::start(Handlers& handlers, Question
   }
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (!server) return cannot_listen(names);
-  return std::make_unique<Running>(std::move(service), std::move(question_service),
+  return std::make_unique<Running>(std::move(service), std::move(context_service),
                                    std::move(server));
 }
 

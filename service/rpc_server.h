@@ -11,17 +11,17 @@
 
 namespace kvkeep {
 
+class ContextCalls;
 class Handlers;
 class Metrics;
-class Questions;
 
-// Serves sidecar.proto, questions.proto, and standard health and reflection. Dropping it gives
+// Serves sidecar.proto, contexts.proto, and standard health and reflection. Dropping it gives
 // running calls two seconds, cancels the rest, and waits for their handlers.
 class RpcServer {
  public:
   // Listens on the TCP `addresses`, where all but health checks must bear `token`, and fills in the
-  // ports that were 0. `questions` may be null.
-  static Result<std::unique_ptr<RpcServer>> start(Handlers& handlers, Questions* questions,
+  // ports that were 0. `contexts` may be null.
+  static Result<std::unique_ptr<RpcServer>> start(Handlers& handlers, ContextCalls* contexts,
                                                   Metrics& metrics, std::vector<Address>& addresses,
                                                   const std::string& token, const TlsFiles& tls);
   virtual ~RpcServer() = default;

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <atomic>
 
+#include "app/serving/serving.h"
+#include "service/context_calls.h"
 #include "service/handlers.h"
 #include "service/http_server.h"
 #include "service/local_listener.h"
 #include "service/log.h"
 #include "service/metrics.h"
-#include "service/questions.h"
 #include "service/rpc_server.h"
+#include "service/serving_stats.h"
 #include "service/stop_watchdog.h"
 
 namespace kvkeep {
@@ -50,7 +52,8 @@ struct Server::Parts {
   std::unique_ptr<TieredStore> store;
   std::unique_ptr<Sessions> sessions;
   std::unique_ptr<Handlers> handlers;
-  std::unique_ptr<Questions> questions;
+  std::unique_ptr<Serving> serving;
+  std::unique_ptr<ContextCalls> contexts;
   Metrics metrics;
   std::unique_ptr<RpcServer> rpc;
   std::unique_ptr<LocalListener> local;
@@ -75,10 +78,28 @@ struct Server::Parts {
     KV_ASSIGN(store, TieredStore::open(options.folder, std::move(tiers)));
     sessions = std::make_unique<Sessions>(*store);
     handlers = std::make_unique<Handlers>(*store, *sessions, [this] { return stats(); });
-    if (options.watch) {
-      KV_ASSIGN(questions, Questions::start(*store, *options.watch));
-    }
     return {};
+  }
+
+  Status start_serving() {
+    if (!options.serving) return {};
+    ServingSettings settings = *options.serving;
+    settings.warn = log_warning;
+    if (const auto& certificate = settings.enforcement.certificate) {
+      log_info("the certificate selects " + certificate->selected);
+    }
+    KV_ASSIGN(serving, Serving::start(*store, std::move(settings)));
+    contexts = std::make_unique<ContextCalls>(*serving);
+    return {};
+  }
+
+  HttpRoutes http_routes() {
+    const auto text = [this]() -> Result<std::string> {
+      KV_ASSIGN(const ServerStats now, stats());
+      if (!serving) return metrics.text(now);
+      return with_serving_stats(*serving, std::bind_front(&Metrics::text, &metrics, now));
+    };
+    return {text, serving.get(), serving ? options.serving->batch + options.serving->queue : 0};
   }
 
   Status settle_token() {
@@ -95,16 +116,10 @@ struct Server::Parts {
     for (const Address& address : options.listen) {
       (address.is_unix() ? local_addresses : served).push_back(address);
     }
-    KV_ASSIGN(rpc, RpcServer::start(*handlers, questions.get(), metrics, served, options.token,
+    KV_ASSIGN(rpc, RpcServer::start(*handlers, contexts.get(), metrics, served, options.token,
                                     options.tls));
     if (options.http) {
-      KV_ASSIGN(http,
-                HttpServer::start(
-                    *options.http, options.token, options.tls, [this]() -> Result<std::string> {
-                      KV_ASSIGN(const ServerStats now, stats());
-                      if (!questions) return metrics.text(now);
-                      return questions->with_stats(std::bind_front(&Metrics::text, &metrics, now));
-                    }));
+      KV_ASSIGN(http, HttpServer::start(*options.http, options.token, options.tls, http_routes()));
     }
 
     std::vector<UnixListener> sockets;
@@ -137,6 +152,7 @@ Result<std::unique_ptr<Server>> Server::start(ServerOptions options) {
   parts->options = std::move(options);
   KV_TRY(parts->open_store());
   KV_TRY(parts->settle_token());
+  KV_TRY(parts->start_serving());
   KV_TRY(parts->listen());
 
   KV_ASSIGN(const StoreStats stats, parts->store->stats());
@@ -152,6 +168,8 @@ Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Server::~Server() {
   const std::jthread watchdog =
       exit_if_stuck(parts_->store->write_progress(), parts_->options.tiers.write_deadline);
+  // Answers end first, since the listeners wait for their callers.
+  if (parts_->serving) parts_->serving->scheduler().stop();
   parts_.reset();
 }
 

@@ -1,4 +1,4 @@
-// The sidecar: a TieredStore behind gRPC, with metrics over HTTP.
+// The sidecar: a TieredStore behind gRPC, with metrics and answers from its contexts over HTTP.
 #pragma once
 
 #include <filesystem>
@@ -14,13 +14,13 @@
 
 namespace kvkeep {
 
-struct WatchSettings;
+struct ServingSettings;
 
 struct ServerOptions {
   std::filesystem::path folder;
   TierOptions tiers;
-  std::optional<RedisOptions> remote;          // Becomes `tiers.remote`.
-  std::shared_ptr<const WatchSettings> watch;  // With a certificate, or null to take no questions.
+  std::optional<RedisOptions> remote;              // Becomes `tiers.remote`.
+  std::shared_ptr<const ServingSettings> serving;  // Null for a store that runs no model.
 
   std::vector<Address> listen;  // Beside Address::of_store(folder).
   std::optional<Address> http;

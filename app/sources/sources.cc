@@ -256,6 +256,27 @@ Result<Sources> collect_sources(std::span<const fs::path> paths, const SourceLim
   return sources;
 }
 
+Result<Sources> accept_sources(std::vector<SourceFile> sent) {
+  constexpr size_t kMaxLabelBytes = 4096;
+  Sources sources;
+  for (SourceFile& file : sent) {
+    if (file.label.size() > kMaxLabelBytes) {
+      return fail(ErrorCode::kInvalid, "a file's label is over {} bytes", kMaxLabelBytes);
+    }
+    const std::string label = printable(file.label);
+    Result<std::string> text = as_text(std::move(file.text));
+    if (is_secret_name(name_of(label))) {
+      sources.skipped.push_back({label, std::string(kSecretReason)});
+    } else if (!text.ok() || holds_private_key(*text)) {
+      sources.skipped.push_back({label, text.ok() ? "holds a private key" : text.error().message});
+    } else {
+      sources.files.push_back({label, *std::move(text)});
+    }
+  }
+  if (!sources.files.empty()) return sources;
+  return nothing_usable(std::array{fs::path("what was sent")}, sources.skipped);
+}
+
 std::string render_sources(std::span<const SourceFile> files) {
   std::string text;
   for (const SourceFile& file : files) {

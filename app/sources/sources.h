@@ -56,6 +56,9 @@ Result<Sources> collect_sources(std::span<const std::filesystem::path> paths,
                                 const Progress& progress = no_progress,
                                 const SourceFilter& filter = {});
 
+// The same rules for files that were sent. Their labels are never opened.
+Result<Sources> accept_sources(std::vector<SourceFile> sent);
+
 // One text, in which each file stands under its label.
 std::string render_sources(std::span<const SourceFile> files);
 

@@ -80,7 +80,12 @@ Result<std::string> read_unless_binary(const std::string& path, int64_t max_byte
 }
 
 Result<std::string> read_text(const std::string& path, int64_t max_bytes) {
-  KV_ASSIGN(std::string text, read_unless_binary(path, max_bytes));
+  KV_ASSIGN(std::string bytes, read_unless_binary(path, max_bytes));
+  return as_text(std::move(bytes));
+}
+
+Result<std::string> as_text(std::string text) {
+  KV_TRY(check_not_binary(text));
   if (!is_utf8(text)) return fail(ErrorCode::kInvalid, "not UTF-8");
   text.erase(0, text.size() - without_byte_order_mark(text).size());
   if (trim_start(text).empty()) return fail(ErrorCode::kInvalid, "empty");

@@ -17,4 +17,7 @@ Result<std::string> read_unless_binary(const std::string& path, int64_t max_byte
 // Its text: UTF-8 that is not blank, with no byte order mark and with LF line ends.
 Result<std::string> read_text(const std::string& path, int64_t max_bytes);
 
+// The same of bytes that came from elsewhere.
+Result<std::string> as_text(std::string text);
+
 }  // namespace kvkeep

@@ -159,6 +159,13 @@ class Connection:
         start = self._methods[name].future if future else self._methods[name]
         return partial(start, timeout=deadlines * self._settings.deadline, metadata=self._metadata)
 
+    def open(self, path: str, shape: str, response_type: Any) -> Callable[..., Any]:
+        """A method of another service, such as "Contexts/List", with its token and no deadline."""
+        start = getattr(self._channel, shape)(
+            f"/kvkeep.v1.{path}", lambda sent: sent.SerializeToString(), response_type.FromString
+        )
+        return partial(start, metadata=self._metadata)
+
     def call(self, name: str, request: object, deadlines: float = 1) -> Any:
         try:
             return self.method(name, deadlines)(request)

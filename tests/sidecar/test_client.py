@@ -13,7 +13,7 @@ from servers import KIB, MIB, ROOT, Chain, content, eventually
 
 import kvkeep
 from kvkeep._pool import map_pool
-from kvkeep.v1 import sidecar_pb2
+from kvkeep.v1 import contexts_pb2, sidecar_pb2
 
 
 @pytest.fixture
@@ -202,16 +202,17 @@ def test_the_examples_share_their_blocks(sidecar, programs):
     assert run(programs / "example_client") == "reused 8 blocks, computed 0\n"
 
 
-def test_the_committed_messages_are_those_of_the_proto_file(tmp_path):
+@pytest.mark.parametrize("messages", [contexts_pb2, sidecar_pb2])
+def test_the_committed_messages_are_those_of_the_proto_file(tmp_path, messages):
     compiled = tmp_path / "descriptors"
-    protoc = ["protoc", "-I", ROOT / "proto", f"-o{compiled}", "kvkeep/v1/sidecar.proto"]
+    protoc = ["protoc", "-I", ROOT / "proto", f"-o{compiled}", messages.DESCRIPTOR.name]
     subprocess.run(protoc, check=True)
     [current] = descriptor_pb2.FileDescriptorSet.FromString(compiled.read_bytes()).file
     nested = [inner for message in current.message_type for inner in message.nested_type]
     for message in [*current.message_type, *nested]:
         for field in message.field:
             field.ClearField("json_name")
-    assert current.SerializeToString() == sidecar_pb2.DESCRIPTOR.serialized_pb
+    assert current.SerializeToString() == messages.DESCRIPTOR.serialized_pb
 
 
 @pytest.mark.parametrize("size", [4 * KIB, 3 * MIB + 4 * KIB])

@@ -1,6 +1,6 @@
-"""The messages of sidecar.proto, committed so that pip needs no compiler.
+"""The messages of proto/, committed so that pip needs no compiler.
 
-After a change to it, run this in the repository's root:
+After a change there, run this in the repository's root:
 
-    protoc -I proto --python_out=python --pyi_out=python kvkeep/v1/sidecar.proto
+    protoc -I proto --python_out=python --pyi_out=python proto/kvkeep/v1/*.proto
 """

@@ -12,7 +12,7 @@ namespace kvkeep {
 
 // Passes every call on, and notes it with the activations that it names. The notes of calls that
 // make a GPU wait begin with "wait".
-class RecordingDevice final : public Device {
+class RecordingDevice : public Device {
  public:
   explicit RecordingDevice(Device& inner) : inner_(inner) {}
 
