@@ -44,7 +44,7 @@ def _inputs(cache: Any, new_ids: Sequence[int], device: Any) -> dict[str, Any]:
     return {
         "input_ids": torch.tensor([new_ids], device=device),
         "attention_mask": torch.ones(1, length, dtype=torch.long, device=device),
-        "cache": cache,
+        "past_key_values": cache,
         "use_cache": True,
     }
 
@@ -55,7 +55,7 @@ def _one_token(model: Any) -> list[Any]:
     with torch.no_grad():
         model(**_inputs(cache, [0], model.device))
     if cache.get_seq_length() != 1:
-        raise ValueError("this model, or this release of transformers, takes no `cache`")
+        raise ValueError("this model, or this release of transformers, ignores past_key_values")
     return _parts_of(cache)
 
 
@@ -186,7 +186,11 @@ class PrefixCache:
         copies = max(options.get(name) or getattr(config, name) or 1 for name in names)
         if copies > 1:
             cache.batch_repeat_interleave(copies)
-        options |= {"attention_mask": torch.ones_like(input_ids), "cache": cache, "use_cache": True}
+        options |= {
+            "attention_mask": torch.ones_like(input_ids),
+            "past_key_values": cache,
+            "use_cache": True,
+        }
         output = self._model.generate(input_ids, **options)
         first = self.cached_tokens // self._block_tokens
         if first < len(keys):

@@ -7,6 +7,8 @@ from kvkeep.portable import PortableError
 QUESTION = "What is the name of the observatory's cat?"
 TENTH = "surgeon:keep=0.1,portable"
 GREEDY = {"temperature": 0, "n_predict": 8, "n_probs": 5}
+# Random weights write bytes that aren't UTF-8, on which the server fails.
+LETTERS = GREEDY | {"grammar": "root ::= [a-z]+"}
 
 
 def first_choices(reply):
@@ -59,7 +61,7 @@ def test_qwens_keys_keep_their_order(make_tiny, family):
     tiny = make_tiny(family)
     with serving(tiny) as url:
         context = llama_cpp.Context(tiny.export(TENTH, "llama.cpp"), tiny.encode, url)
-        check_against_transformers(tiny, context.ask(QUESTION, **GREEDY))
+        check_against_transformers(tiny, context.ask(QUESTION, **LETTERS))
 
 
 def test_other_weights_are_refused(tiny, make_tiny):
@@ -72,7 +74,7 @@ def test_no_answer_comes_from_placeholders(tiny, monkeypatch):
     with serving(tiny, "--flash-attn", "off") as url:
         context = llama_cpp.Context(tiny.export(TENTH, "llama.cpp"), tiny.encode, url)
         with pytest.raises(PortableError, match="export --like"):
-            context.ask(QUESTION, **GREEDY)
+            context.ask(QUESTION, **LETTERS)
 
         tiny.export(TENTH, "llama.cpp", *like_the_server(tiny, url))
         own_call = context._call
@@ -84,4 +86,4 @@ def test_no_answer_comes_from_placeholders(tiny, monkeypatch):
 
         monkeypatch.setattr(context, "_call", after_another_client)
         with pytest.raises(PortableError, match="reused 0 of"):
-            context.ask(QUESTION, **GREEDY)
+            context.ask(QUESTION, **LETTERS)
