@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
+
 from bench.engines.vllm_server import ENVIRONMENT, VllmServer, connector, free_port
 
 PROMPT_TOKENS = 4000
@@ -61,6 +63,19 @@ def start(side: str, folder: Path, stack: ExitStack) -> VllmServer:
     return server
 
 
+@contextmanager
+def paused(server: VllmServer) -> Iterator[None]:
+    """vLLM's processes spin for a while after a request, which would slow another server's turn."""
+    processes = psutil.Process(server.process.pid).children(recursive=True)
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+
+
 def random_prompt(tokens: int) -> list[int]:
     return random.choices(range(100, 40_000), k=tokens)
 
@@ -89,12 +104,14 @@ def loads(servers: dict[str, VllmServer], prompt: list[int], rounds: int) -> Non
 
 
 def misses(plain: VllmServer, ours: VllmServer, rounds: int) -> None:
-    """Short turns, since a shared machine drifts: two new prompts of 260 tokens, and 4 of answer."""
+    """Short turns, since a shared machine drifts: a new prompt of 520 tokens, and 4 of answer."""
     ratios = []
     for number in range(rounds + 1):
-        batch = [random_prompt(260) for _ in range(2)]
+        prompt, seconds = random_prompt(520), {}
         order = [plain, ours] if number % 2 else [ours, plain]
-        seconds = {server: server.complete(batch, 4).seconds for server in order}
+        for server, other in zip(order, order[::-1], strict=True):
+            with paused(other):
+                seconds[server] = server.complete(prompt, 4).seconds
         ratios.append(seconds[plain] / seconds[ours])
     low, middle, high = statistics.quantiles(ratios[1:])
     print(f"With no hits, throughput is {middle:.1%} of plain vLLM's", end="")
@@ -117,7 +134,7 @@ def main() -> None:
         warm = hit_seconds(ours, prompt)
         print(f"First token {cold:.2f} s; after a restart {warm:.3f} s, {cold / warm:.0f}× sooner")
         loads(servers, prompt, arguments.rounds)
-        misses(plain, ours, 8 * arguments.rounds)
+        misses(plain, ours, 6 * arguments.rounds)
 
 
 if __name__ == "__main__":

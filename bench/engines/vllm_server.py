@@ -75,13 +75,13 @@ class VllmServer:
 
     def start(self) -> None:
         with self.log.open("a") as output:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 list(map(str, self._command)),
                 env=os.environ | ENVIRONMENT,
                 stdout=output,
                 stderr=output,
             )
-        while self._process.poll() is None:
+        while self.process.poll() is None:
             with suppress(OSError):
                 self.call("/health")
                 return
@@ -89,8 +89,8 @@ class VllmServer:
         raise RuntimeError(f"vLLM did not start:\n{self.log.read_text()[-6000:]}")
 
     def stop(self) -> None:
-        self._process.send_signal(signal.SIGTERM)
-        self._process.wait()
+        self.process.send_signal(signal.SIGTERM)
+        self.process.wait()
 
     def call(self, path: str, body: Mapping[str, Any] | None = None) -> str:
         data = None if body is None else json.dumps(body).encode()

@@ -1,8 +1,10 @@
 """Runs one rank's loads and saves beside the model."""
 
 import logging
+import os
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any
 
 from kvkeep.engines.movers import Mover
@@ -19,6 +21,12 @@ _IDLE_SECONDS = 0.005
 Fence = Callable[[], Callable[[], None]]
 
 
+def _run_as_batch() -> None:
+    """Linux then lets this thread, when it wakes, no longer take the core from the model's."""
+    with suppress(OSError):  # Some sandboxes forbid it, and saves work without it.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 class CacheWorker:
     """A fault in a transfer is a miss. Loads never queue behind saves."""
 
@@ -29,7 +37,7 @@ class CacheWorker:
         self._does_save = saves
         self._fence = fence
         self._loader = ThreadPoolExecutor(1, "kvkeep-load")
-        self._saver = ThreadPoolExecutor(1, "kvkeep-save")
+        self._saver = ThreadPoolExecutor(1, "kvkeep-save", _run_as_batch)
         self._loads: dict[str, Future[list[int]]] = {}
         self._saves: dict[int, Future[None]] = {}
 

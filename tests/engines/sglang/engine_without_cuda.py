@@ -9,7 +9,7 @@ import sys
 import time
 
 import sglang
-from sglang.srt.mem_cache.pool_host import common
+from sglang.srt.mem_cache.pool_host import base, common
 from sglang.srt.mem_cache.pool_host.mha import MHATokenToKVPoolHost
 
 
@@ -28,6 +28,7 @@ def to_host(pool, _, host_indices, device_indices, io_backend):
         pool.v_buffer[host_indices, layer] = pool.device_v_buffers[layer][device_indices]
 
 
+base.HICACHE_HOST_MEMORY_RESERVE_BYTES = 0  # Or it wants 10 GiB free beside its 0.1.
 common.ALLOC_MEMORY_FUNCS["cpu"] = allocate
 MHATokenToKVPoolHost.load_to_device_per_layer = to_device
 MHATokenToKVPoolHost.backup_from_device_all_layer = to_host
