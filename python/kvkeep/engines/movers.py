@@ -35,6 +35,14 @@ class HostMover:
         self._client.put(keys, [self._pages.block([page]) for page in pages], parent=parent)
 
 
+class SplitMover:
+    """Of movers with a client each, since one client's lossy gets wait for its puts."""
+
+    def __init__(self, loading: Mover, saving: Mover) -> None:
+        self.load = loading.load
+        self.save = saving.save
+
+
 class GpuLayer(NamedTuple):
     """Page i starts `offset + i * stride` bytes into an allocation."""
 

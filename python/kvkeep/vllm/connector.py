@@ -8,6 +8,7 @@ import torch
 from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.distributed.kv_transfer.kv_connector.v1 import base
 
+from kvkeep.engines.movers import SplitMover
 from kvkeep.engines.settings import Settings, Unsupported
 from kvkeep.engines.tensors import fence, mover_for, page_rows
 from kvkeep.portable import PortableContext, read_context
@@ -153,6 +154,8 @@ class KVKeepConnector(_Connector):
         if settings.is_lossy:
             tiles = model.tiles_for(config, layers, cache.num_blocks, settings.policy)
         mover = mover_for(settings.connect(tiles), rows, settings.is_lossy)
+        if settings.is_lossy:
+            mover = SplitMover(mover, mover_for(settings.connect(tiles), rows, True))
         shard, copy = divmod(get_tensor_model_parallel_rank(), cache.kv_tp_replicas)
         rank = model.rank_key(config, layers, shard)
         self._introduction = _Introduction(rank, tiles)
