@@ -125,9 +125,10 @@ class KVKeepStorage(HiCacheStorage):
             "in_place": self._is_in_place,
         }
         self._root = root_key({"settings": canonical(fields)})
-        self._client = settings.connect(
-            _tiles(pool, settings.policy) if settings.is_lossy else None
-        )
+        tiles = _tiles(pool, settings.policy) if settings.is_lossy else None
+        self._client = settings.connect(tiles)
+        # One client's lossy gets would wait for its puts.
+        self._saving = settings.connect(tiles) if tiles else self._client
 
     def register_mem_host_pool_v2(self, host_pool: Any, host_pool_name: str) -> None:
         if str(host_pool_name) != "kv":
@@ -141,8 +142,9 @@ class KVKeepStorage(HiCacheStorage):
         self.requires_rank_local_backup = True
 
     def close(self) -> None:
-        if client := getattr(self, "_client", None):  # SGLang also closes after a refusal.
-            client.close()
+        if hasattr(self, "_saving"):  # SGLang also closes after a refusal.
+            self._client.close()
+            self._saving.close()
 
     @_missing_on_faults(lambda count: 0)
     def batch_exists(self, keys: Sequence[str], extra_info: Any = None) -> int:
@@ -207,7 +209,7 @@ class KVKeepStorage(HiCacheStorage):
         stored = self._client.lookup(own)
         parent = self._keys(before[-1:])[0] if before else NO_PARENT
         parent = own[stored - 1] if stored else parent
-        return [True] * stored + self._client.put(own[stored:], pages[stored:], parent=parent)
+        return [True] * stored + self._saving.put(own[stored:], pages[stored:], parent=parent)
 
     def _swap_hold(self, first_key: str, new: Hold | None) -> None:
         with self._lock:
