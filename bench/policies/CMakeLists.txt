@@ -1,1 +1,0 @@
-kvkeep_benchmark(policy_divergence kvkeep_app kvkeep_compress kvkeep_cpu)
