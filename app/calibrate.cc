@@ -29,11 +29,16 @@ Result<CalibrateReport> calibrate_model(const CalibrateRequest& request, const P
     KV_ASSIGN(oscar_bases, read_oscar_bases(request.rotations, files.config));
   }
   KV_ASSIGN(const Tokenizer tokenizer, Tokenizer::load(files.location.folder));
-  KV_ASSIGN(const std::vector<int32_t> ids, tokenizer.encode_prompt(text));
+  std::vector<std::vector<int32_t>> texts;
+  KV_ASSIGN(texts.emplace_back(), tokenizer.encode_prompt(text));
+  // A narrow text alone would leave unprotected all the directions that it never meets.
+  if (text != built_in_calibration_text()) {
+    KV_ASSIGN(texts.emplace_back(), tokenizer.encode_prompt(built_in_calibration_text()));
+  }
   KV_ASSIGN(const Engine engine, Engine::load(std::move(device), files.location.folder));
 
   KV_ASSIGN(std::vector<HeadCalibration> heads,
-            calibrate(engine.model(), ids, request.device.threads, progress));
+            calibrate(engine.model(), texts, request.device.threads, progress));
   std::string rotations;
   for (size_t head = 0; head < oscar_bases.size(); ++head) {
     heads[head].oscar_basis = oscar_bases[head];
@@ -43,7 +48,7 @@ Result<CalibrateReport> calibrate_model(const CalibrateRequest& request, const P
       encode_calibration(files.config.heads.head_size, origin_of(text, rotations), heads);
   KV_TRY(save_calibration(engine.model(), bytes));
   KV_ASSIGN(std::filesystem::path file, calibration_path(engine.model()));
-  return CalibrateReport{files.location.model, static_cast<int>(ids.size()), std::move(file),
+  return CalibrateReport{files.location.model, static_cast<int>(texts[0].size()), std::move(file),
                          bytes.size()};
 }
 

@@ -12,7 +12,7 @@ namespace kvkeep {
 
 struct CalibrateRequest {
   std::string model;
-  std::filesystem::path text;  // Empty for the built-in text.
+  std::filesystem::path text;  // Counts as much as the built-in text; or empty.
   std::filesystem::path
       rotations;  // OSCAR's, to use in place of those that are measured; or empty.
   DeviceChoice device;

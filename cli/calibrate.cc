@@ -12,7 +12,7 @@ class Calibrate : public Command {
  public:
   void declare(Options& options) override {
     declare_model(options, &request_.model);
-    options.path("--text", "FILE", "Text like your contexts, in place of the built-in one",
+    options.path("--text", "FILE", "Text like your contexts, to read beside the built-in one",
                  &request_.text);
     options.path("--rotations", "FILE", "OSCAR's own rotations as safetensors, for oscar:k2v2",
                  &request_.rotations);

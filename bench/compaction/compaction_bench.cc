@@ -63,7 +63,7 @@ Status fit_layer(const Model& model, LayerFit& fit, const Settings& settings, co
       kept[head].assign(rankings[head].entries.begin(), rankings[head].entries.begin() + count);
     }
   }
-  KV_TRY(fit.refit(kept, views.front().format));
+  KV_TRY(fit.refit(kept, {}));
   return {};
 }
 

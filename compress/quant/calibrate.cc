@@ -93,14 +93,15 @@ struct Reading {
     return harm;
   }
 
-  Status add_to(std::span<HeadStatistics> statistics) const {
+  Status add_to(std::span<HeadStatistics> statistics, double weight) const {
     std::vector<float> qkv;
     KV_TRY(download_floats(*model.device, batch.qkv(), size_t(batch.tokens()) * shape().qkv_width(),
                            qkv));
     if (!std::ranges::all_of(qkv, [](float x) { return std::isfinite(x); })) {
       return fail(ErrorCode::kInvalid, "a query, key or value is NaN or infinite");
     }
-    pool.run(shape().kv_heads, [&](int head, int /*thread*/) { statistics[head].add(qkv); });
+    pool.run(shape().kv_heads,
+             [&](int head, int /*thread*/) { statistics[head].add(qkv, weight); });
     return {};
   }
 
@@ -125,17 +126,37 @@ struct Reading {
   }
 };
 
+struct TextPiece {
+  std::span<const int32_t> ids;
+  double weight;  // Of each token.
+};
+
+Result<std::vector<TextPiece>> cut_into_pieces(const std::vector<std::vector<int32_t>>& texts,
+                                               int window) {
+  std::vector<TextPiece> pieces;
+  for (const std::span<const int32_t> ids : texts) {
+    if (std::ssize(ids) < kFewestCalibrationTokens) {
+      return fail(ErrorCode::kInvalid, "calibration needs {} tokens or more, and the text has {}",
+                  kFewestCalibrationTokens, ids.size());
+    }
+    const size_t count = ceil_div(ids.size(), std::clamp(window, kTileSlots, kPieceTokens));
+    for (size_t i = 0; i < count; ++i) {
+      const size_t first = ids.size() * i / count, end = ids.size() * (i + 1) / count;
+      pieces.push_back({ids.subspan(first, end - first), 1.0 / ids.size()});
+    }
+  }
+  return pieces;
+}
+
 }  // namespace
 
-Result<std::vector<HeadCalibration>> calibrate(const Model& model, std::span<const int32_t> ids,
+Result<std::vector<HeadCalibration>> calibrate(const Model& model,
+                                               const std::vector<std::vector<int32_t>>& texts,
                                                int threads, const Progress& progress) {
   const ModelConfig& config = model.config;
   const HeadShape& shape = config.heads;
-  if (std::ssize(ids) < kFewestCalibrationTokens) {
-    return fail(ErrorCode::kInvalid, "calibration needs {} tokens or more, and the text has {}",
-                kFewestCalibrationTokens, ids.size());
-  }
-  const size_t pieces = ceil_div(ids.size(), std::clamp(config.window, kTileSlots, kPieceTokens));
+  KV_ASSIGN(const std::vector<TextPiece> all, cut_into_pieces(texts, config.window));
+  const size_t pieces = all.size();
   std::vector<std::vector<HeadStatistics>> statistics(config.layers);
   for (std::vector<HeadStatistics>& layer : statistics) {
     for (int head = 0; head < shape.kv_heads; ++head) layer.emplace_back(config, head);
@@ -147,18 +168,18 @@ Result<std::vector<HeadCalibration>> calibrate(const Model& model, std::span<con
   Batch batch;
   Activations outputs;
   for (size_t piece = 0; piece < pieces; ++piece) {
-    const size_t first = ids.size() * piece / pieces, end = ids.size() * (piece + 1) / pieces;
+    const auto [ids, weight] = all[piece];
     KvCache cache(model);
-    const Sequence sequence{&cache, ids.subspan(first, end - first), 0};
+    const Sequence sequence{&cache, ids, 0};
     KV_TRY(forward.begin({&sequence, 1}, batch));
-    KV_TRY(outputs.reserve(*model.device, (end - first) * shape.query_heads * shape.head_size));
+    KV_TRY(outputs.reserve(*model.device, ids.size() * shape.query_heads * shape.head_size));
     for (int layer = 0; layer < config.layers; ++layer) {
       KV_TRY(
           progress("calibrate the model", piece * config.layers + layer, pieces * config.layers));
       KV_TRY(forward.start_layer(batch, layer));
       forward.attend(batch, layer, outputs.data(), nullptr);
       const Reading reading{model, pool, cache, batch, layer, outputs.data()};
-      Status status = reading.add_to(statistics[layer]);
+      Status status = reading.add_to(statistics[layer], weight);
       if (status.ok() && piece + 1 == pieces) {
         status = reading.conclude(
             std::move(statistics[layer]),

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 #include <vector>
 
@@ -18,10 +17,12 @@ inline constexpr int kFewestCalibrationTokens = 512;
 // About 2,000 tokens.
 std::string_view built_in_calibration_text();
 
-// Gives the heads of each layer in turn. A long text is read in even pieces, each from position 0.
-// The host's share of the work runs on `threads` threads. Reports the stage "calibrate the model".
-// Fails with kInvalid if there are too few tokens, or, naming the layer, for a NaN.
-Result<std::vector<HeadCalibration>> calibrate(const Model& model, std::span<const int32_t> ids,
+// Gives the heads of each layer in turn. The texts count equally, whatever their lengths, and the
+// sensitivities are measured on the end of the last. A long text is read in even pieces, each from
+// position 0. The host's share of the work runs on `threads` threads. Reports the stage "calibrate
+// the model". Fails with kInvalid if a text has too few tokens, or, naming the layer, for a NaN.
+Result<std::vector<HeadCalibration>> calibrate(const Model& model,
+                                               const std::vector<std::vector<int32_t>>& texts,
                                                int threads, const Progress& progress = no_progress);
 
 }  // namespace kvkeep

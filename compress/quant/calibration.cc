@@ -12,6 +12,7 @@ namespace {
 constexpr std::array<char, 8> kMagic = {'k', 'v', 'k', 'e', 'e', 'p', 'C', 'B'};
 constexpr uint32_t kVersion = 1;
 
+// The same in every version.
 struct Header {
   std::array<char, 8> magic;
   uint32_t version;
@@ -52,7 +53,7 @@ Result<Header> header_of(std::string_view bytes) {
   Header header{};
   if (bytes.size() < sizeof header) return damaged();
   std::memcpy(&header, bytes.data(), sizeof header);
-  if (header.magic != kMagic) return damaged();
+  if (header.magic != kMagic || header.checksum != checksum_of(bytes)) return damaged();
   if (header.version > kVersion) {
     return fail(ErrorCode::kUnsupported,
                 "it has format version {}, and this KVKeep reads up to {}: upgrade KVKeep",
@@ -89,14 +90,12 @@ std::string encode_calibration(int head_size, const Digest& origin,
 
 Result<Digest> calibration_origin(std::string_view bytes) {
   KV_ASSIGN(const Header header, header_of(bytes));
-  if (header.checksum != checksum_of(bytes)) return damaged();
   return header.origin;
 }
 
 Result<Calibration> Calibration::open(Device& device, int heads, int head_size, const Buffer& host,
                                       size_t bytes) {
   const std::string_view text(reinterpret_cast<const char*>(host.get()), bytes);
-  KV_TRY(calibration_origin(text));
   KV_ASSIGN(const Header header, header_of(text));
   const Layout layout{static_cast<size_t>(heads), head_size};
   if (std::cmp_not_equal(header.head_size, head_size) || bytes != layout.offset(kEnd)) {

@@ -48,7 +48,8 @@ std::span<const float> HeadStatistics::vector_of(std::span<const float> qkv, int
   return qkv.subspan(static_cast<size_t>(token) * config_->heads.qkv_width() + head * size, size);
 }
 
-void HeadStatistics::add(std::span<const float> qkv) {
+void HeadStatistics::add(std::span<const float> qkv, double weight) {
+  weight_ = weight;
   add_queries(qkv);
   add_keys(qkv);
   add_values(qkv);
@@ -60,8 +61,8 @@ void HeadStatistics::add_queries(std::span<const float> qkv) {
     TurnBack turn_back(config_->rope.frequencies, token);
     for (int i = 0; i < shape.group(); ++i) {
       const std::span<const float> query = vector_of(qkv, token, kv_head_ * shape.group() + i);
-      oscar_queries_.add(query);
-      queries_.add(turn_back(query));
+      oscar_queries_.add(query, weight_);
+      queries_.add(turn_back(query), weight_);
     }
   }
 }
@@ -81,7 +82,7 @@ void HeadStatistics::add_keys(std::span<const float> qkv) {
     TurnBack turn_back(config_->rope.frequencies, first);
     for (int token = first; token < end; ++token) {
       std::ranges::transform(key(token), mean, deviation.begin(), std::minus());
-      keys_.add(turn_back(deviation));
+      keys_.add(turn_back(deviation), weight_);
     }
   }
 }
@@ -92,8 +93,8 @@ void HeadStatistics::add_values(std::span<const float> qkv) {
   for (int token = kUnusualTokens; token < std::ssize(qkv) / shape.qkv_width(); ++token) {
     const int key_head = shape.query_heads + kv_head_;
     const std::span<const float> value = vector_of(qkv, token, key_head + shape.kv_heads);
-    values_.add(value);
-    oscar_values_.add(value, square_under(queries, vector_of(qkv, token, key_head)));
+    values_.add(value, weight_);
+    oscar_values_.add(value, weight_ * square_under(queries, vector_of(qkv, token, key_head)));
   }
 }
 

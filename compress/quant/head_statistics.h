@@ -19,8 +19,8 @@ class HeadStatistics {
  public:
   HeadStatistics(const ModelConfig& config, int kv_head);
 
-  // `qkv` is [tokens][qkv_width], after RoPE, from position 0.
-  void add(std::span<const float> qkv);
+  // `qkv` is [tokens][qkv_width], after RoPE, from position 0. Each token counts `weight` times.
+  void add(std::span<const float> qkv, double weight);
 
   // `outputs` has output_moments() of the head's group.
   HeadMoments moments(std::span<const std::vector<double>> outputs);
@@ -34,8 +34,9 @@ class HeadStatistics {
 
   const ModelConfig* config_;
   int kv_head_;
-  Moment queries_;  // Turned back to position 0.
-  Moment keys_;     // About their tile's mean, and turned back by their tile's position.
+  double weight_ = 1;  // Of the tokens that are being added.
+  Moment queries_;     // Turned back to position 0.
+  Moment keys_;        // About their tile's mean, and turned back by their tile's position.
   Moment values_;
   Moment oscar_queries_;
   Moment oscar_values_;

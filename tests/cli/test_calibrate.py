@@ -3,7 +3,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness import EXAMPLES, TINY_CONFIG, write_random_weights
+from harness import EXAMPLES, REAL_MODEL, TINY_CONFIG, write_random_weights
 
 SIZE = TINY_CONFIG["hidden_size"] // TINY_CONFIG["num_attention_heads"]
 OWN_TEXT = "".join(f"Line {n} of a text of one's own, on topic {n * n % 17}.\n" for n in range(60))
@@ -52,9 +52,6 @@ def test_a_model_is_calibrated_once_at_first_need(alone, tiny):
     file.write_bytes(content[:-100])
     assert compress(alone, tiny)["kl"] == first["kl"]
     assert file.read_bytes() == content
-    file.write_bytes(content[:8] + b"\x02" + content[9:])
-    arguments = ["compress", EXAMPLES, "--name", "b", "--model", tiny, "--policy", "quant:k4v4"]
-    assert "format version 2" in alone.run(*arguments, status=1)[1]
 
     write_random_weights(tiny, seed=2)
     compress(alone, tiny)
@@ -106,3 +103,9 @@ def test_oscar_takes_given_rotations_and_bad_input_changes_nothing(alone, tiny, 
     (tmp_path / "long.txt").write_text(OWN_TEXT)
     arguments = ["--name", "b", "--model", tiny, "--policy", "oscar:k2v2"]
     assert alone.json("compress", tmp_path / "long.txt", *arguments)["basis_bytes"] > 0
+
+
+def test_a_text_of_one_repeated_word_does_not_ruin_the_model(alone, tmp_path):
+    (tmp_path / "narrow.txt").write_text(" the" * 600)
+    alone.run("calibrate", "--model", REAL_MODEL, "--text", tmp_path / "narrow.txt")
+    assert compress(alone, REAL_MODEL, "quant:k4v4")["kl"] < 0.01

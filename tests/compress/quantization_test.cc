@@ -161,7 +161,7 @@ TEST_F(QuantizationTest, ACalibratedBasisCutsTheErrorOfUnevenChannels) {
 }
 
 TEST_F(QuantizationTest, EveryMethodKeepsConstantZeroTinyAndHugeTilesAndNamesTheLayerOfANan) {
-  use(must(calibrate(model_, random_ids(600, 1), 1)));
+  use(must(calibrate(model_, {random_ids(600, 1)}, 1)));
   reference::Sampler sampler(4);
   std::vector<Rows> cases = {Rows(400, Vector(kSize)), Rows(400, Vector(kSize, -1.5))};
   for (const double spread : {1e-34, 1.0, 1e5, 1e36})
@@ -190,7 +190,7 @@ TEST_F(QuantizationTest, EveryMethodKeepsConstantZeroTinyAndHugeTilesAndNamesThe
 }
 
 TEST_F(QuantizationTest, OscarClipsAndRoundsEachRotatedToken) {
-  const std::vector<HeadCalibration> heads = must(calibrate(model_, random_ids(600, 1), 1));
+  const std::vector<HeadCalibration> heads = must(calibrate(model_, {random_ids(600, 1)}, 1));
   use(heads);
   reference::Sampler sampler(5);
   const Entries entries = in_bf16({sampler.rows(340, kSize, {1, 2}), sampler.rows(340, kSize)});
@@ -236,7 +236,7 @@ TEST_F(QuantizationTest, KvarnEvensOutTokensOfAnySizeAndLeavesItsWindows) {
 }
 
 TEST_F(QuantizationTest, EveryMethodPredictsItsBytesAndSealsAsGenerationGoesOn) {
-  use(must(calibrate(model_, random_ids(600, 1), 2)));
+  use(must(calibrate(model_, {random_ids(600, 1)}, 2)));
   for (const char* text :
        {"quant:bits=2.5", "quant:bits=5.3", "quant:k3v2", "kvarn:k4v2", "oscar:k2v2"}) {
     const Policy policy = must(Policy::parse(text));
@@ -262,7 +262,7 @@ TEST_F(QuantizationTest, EveryMethodPredictsItsBytesAndSealsAsGenerationGoesOn) 
 TEST_F(QuantizationTest, CalibrationReadsALongTextInPiecesAndRefusesAShortOne) {
   std::vector<int64_t> steps;
   const auto heads =
-      must(calibrate(model_, random_ids(2100, 1), 2, [&](auto, int64_t done, int64_t) {
+      must(calibrate(model_, {random_ids(2100, 1)}, 2, [&](auto, int64_t done, int64_t) {
         steps.push_back(done);
         return Status();
       }));
@@ -272,7 +272,8 @@ TEST_F(QuantizationTest, CalibrationReadsALongTextInPiecesAndRefusesAShortOne) {
     EXPECT_GT(head.sensitivity.keys, 0);
     EXPECT_GT(head.sensitivity.values, 0);
   }
-  EXPECT_TRUE(fails_with(calibrate(model_, random_ids(511, 1), 1), ErrorCode::kInvalid, "has 511"));
+  EXPECT_TRUE(
+      fails_with(calibrate(model_, {random_ids(511, 1)}, 1), ErrorCode::kInvalid, "has 511"));
 }
 
 TEST_F(QuantizationTest, ACalibrationWithAnyFlippedBitOrOfAnotherShapeIsRefused) {
@@ -287,6 +288,9 @@ TEST_F(QuantizationTest, ACalibrationWithAnyFlippedBitOrOfAnotherShapeIsRefused)
   }
   std::string newer = bytes;
   newer[8] = 2;
+  const auto all = std::as_writable_bytes(std::span(newer));
+  const uint64_t sum = checksum(all.subspan(64), checksum(all.first(56)));
+  std::ranges::copy(std::as_bytes(std::span(&sum, 1)), all.begin() + 56);
   EXPECT_TRUE(fails_with(calibration_on(model_, newer), ErrorCode::kUnsupported, "version 2"));
   EXPECT_TRUE(
       fails_with(Calibration::copy_of(*device_, kHeads + 1, kSize, bytes), ErrorCode::kDamaged));
@@ -295,7 +299,7 @@ TEST_F(QuantizationTest, ACalibrationWithAnyFlippedBitOrOfAnotherShapeIsRefused)
 TEST_F(QuantizationTest, ContextsShareTheirBasesAndOutliveTheirCalibration) {
   const ScratchFolder folder;
   const auto store = must(open_folder_store(folder.path()));
-  use(must(calibrate(model_, random_ids(600, 1), 1)));
+  use(must(calibrate(model_, {random_ids(600, 1)}, 1)));
   std::map<std::string, std::vector<float>> expected;
   for (const char* policy : {"quant:k2v2", "quant:bits=3", "oscar:k2v2", "kvarn:k2v2"}) {
     KvCache cache = compressed(policy, 400);
@@ -308,7 +312,7 @@ TEST_F(QuantizationTest, ContextsShareTheirBasesAndOutliveTheirCalibration) {
   EXPECT_EQ(must(store->find_record("quant:k2v2")).blocks.back(),
             must(store->find_record("quant:bits=3")).blocks.back());
 
-  use(must(calibrate(model_, random_ids(600, 2), 1)));
+  use(must(calibrate(model_, {random_ids(600, 2)}, 1)));
   std::map<std::string, LoadedContext> loaded;
   for (const auto& [policy, logits] : expected) {
     loaded.emplace(policy, must(load_context(*store, policy, model_, {})));

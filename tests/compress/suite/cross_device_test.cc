@@ -44,7 +44,7 @@ TEST_P(DeviceTest, AContextMadeHereLoadsOnTheCpuAndTheOtherWayRound) {
   Model here = files.load(device());
   Model on_cpu = files.load(*cpu);
   const std::string calibration = encode_calibration(
-      on_cpu.config.heads.head_size, {}, must(calibrate(on_cpu, random_ids(512, 3), 1)));
+      on_cpu.config.heads.head_size, {}, must(calibrate(on_cpu, {random_ids(512, 3)}, 1)));
   for (Model* model : {&here, &on_cpu}) {
     set_calibration(*model, [&](const Model& self, const Progress& /*progress*/) {
       return calibration_on(self, calibration);
