@@ -2,20 +2,13 @@
 
 #include <algorithm>
 
+#include "runtime/sealing.h"
+
 namespace kvkeep {
 namespace {
 
 size_t scratch_width(const ModelConfig& config) {
   return std::max(config.heads.query_heads * config.heads.head_size, config.mlp_size);
-}
-
-Status seal(const Sequence& sequence) {
-  if (sequence.sealer == nullptr || !*sequence.sealer) return {};
-  KvCache& cache = *sequence.cache;
-  for (int layer = 0; layer < cache.layers(); ++layer) {
-    if (cache.open_entries(layer) >= kTileSlots) KV_TRY((*sequence.sealer)(cache, layer));
-  }
-  return {};
 }
 
 }  // namespace
@@ -63,7 +56,7 @@ Status Forward::begin(std::span<const Sequence> sequences, Batch& batch) {
 
   ids_.clear();
   for (const Sequence& sequence : sequences) {
-    KV_TRY(seal(sequence));
+    if (sequence.sealer != nullptr) KV_TRY(seal_full_tiles(*sequence.cache, *sequence.sealer));
     ids_.insert(ids_.end(), sequence.ids.begin(), sequence.ids.end());
   }
   KV_TRY(batch.hidden_.reserve(device, ids_.size() * config.hidden_size));

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "runtime/finite_check.h"
+#include "runtime/sealing.h"
 
 namespace kvkeep {
 namespace {
@@ -59,12 +60,12 @@ Result<Generator> Generator::start(const ModelConfig& config, KvCache& cache,
   return Generator(cache, prompt, std::move(options), std::move(sampler));
 }
 
-// Room is made here, since a lack of it in the middle of a pass would spoil the others' caches.
+// Tiles are sealed and room is made here, since a failure within the pass would end the others too.
 Result<Sequence> Generator::next_sequence(int tokens) {
   if (read_ == 0) KV_TRY(options_.progress("prefill", 0, prompt_tokens_));
+  if (writing()) KV_TRY(seal_full_tiles(*cache_, options_.sealer));
   KV_TRY(cache_->reserve(unread()));
-  return Sequence{cache_, std::span(ids_).subspan(read_, tokens), tokens == unread() ? 1 : 0,
-                  writing() ? &options_.sealer : nullptr};
+  return Sequence{cache_, std::span(ids_).subspan(read_, tokens), tokens == unread() ? 1 : 0};
 }
 
 Status Generator::take_pass(const Sequence& sequence, std::span<const float> logits, int window) {

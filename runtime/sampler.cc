@@ -1,17 +1,25 @@
 #include "runtime/sampler.h"
 
+#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 namespace kvkeep {
 namespace {
 
-// A token this far below the best has under 1e-13 of its chance, and isn't worth an exp().
-constexpr float kNegligibleLogit = -30;
+// The vocabulary is searched and summed in blocks, most of which need no closer look.
+constexpr size_t kBlock = 256;
+// A token further below the best counts as this far: too light to be drawn, yet not subnormal.
+constexpr float kLowestLogit = -60;
 
 constexpr auto kHeavier = [](const auto& a, const auto& b) {
   return a.weight != b.weight ? a.weight > b.weight : a.id < b.id;
 };
+
+std::span<const float> block_at(std::span<const float> values, size_t start) {
+  return values.subspan(start, std::min(kBlock, values.size() - start));
+}
 
 // True for NaN too. Compilers turn this into SIMD on every target, which they don't for a maximum.
 bool any_above(std::span<const float> logits, float bar) {
@@ -22,16 +30,70 @@ bool any_above(std::span<const float> logits, float bar) {
 
 Error not_finite() { return fail(ErrorCode::kInvalid, "the model's logits are not finite"); }
 
+// Finds the `most` highest of the values above `bar`, the highest first.
+void find_highest(std::span<const float> values, float bar, size_t most, auto& found) {
+  found.clear();
+  const auto keep_most = [&] {
+    std::ranges::nth_element(found, found.begin() + most - 1, kHeavier);
+    found.resize(most);
+    bar = found.back().weight;
+  };
+  for (size_t start = 0; start < values.size(); start += kBlock) {
+    const std::span<const float> block = block_at(values, start);
+    if (!any_above(block, bar)) continue;
+    for (size_t i = start; i < start + block.size(); ++i) {
+      if (values[i] > bar) found.push_back({values[i], static_cast<int32_t>(i)});
+    }
+    if (found.size() >= 2 * most) keep_most();
+  }
+  if (found.size() > most) keep_most();
+  std::ranges::sort(found, kHeavier);
+}
+
+Eigen::Map<const Eigen::ArrayXf> as_array(std::span<const float> values) {
+  return {values.data(), std::ssize(values)};
+}
+
+double total_of(std::span<const float> weights) {
+  double total = 0;
+  for (size_t start = 0; start < weights.size(); start += kBlock) {
+    total += as_array(block_at(weights, start)).sum();
+  }
+  return total;
+}
+
+// The place at which the running sum of the weights passes `mark`, unless rounding keeps it short.
+std::optional<int32_t> place_of(std::span<const float> weights, double mark) {
+  size_t place = 0;
+  for (; place < weights.size(); place += kBlock) {
+    const float sum = as_array(block_at(weights, place)).sum();
+    if (mark < sum) break;
+    mark -= sum;
+  }
+  for (; place < weights.size(); ++place) {
+    mark -= weights[place];
+    if (mark < 0) return static_cast<int32_t>(place);
+  }
+  return std::nullopt;
+}
+
+// Each token's chance, over the best one's. Valid until this thread's next call: a batch's samplers
+// share the memory, which so stays in the processor's cache.
+std::span<const float> weigh(std::span<const float> logits, float highest, float temperature) {
+  thread_local Eigen::ArrayXf weights;
+  weights = ((as_array(logits) - highest) / temperature).max(kLowestLogit).exp();
+  return {weights.data(), logits.size()};
+}
+
 }  // namespace
 
 Result<int32_t> argmax(std::span<const float> logits) {
-  constexpr size_t kBlock = 256;
   int32_t best = 0;
   float highest = -INFINITY;
   for (size_t start = 0; start < logits.size(); start += kBlock) {
-    const size_t end = std::min(start + kBlock, logits.size());
-    if (!any_above(logits.subspan(start, end - start), highest)) continue;
-    for (size_t i = start; i < end; ++i) {
+    const std::span<const float> block = block_at(logits, start);
+    if (!any_above(block, highest)) continue;
+    for (size_t i = start; i < start + block.size(); ++i) {
       if (std::isnan(logits[i])) return not_finite();
       if (logits[i] > highest) {
         highest = logits[i];
@@ -61,21 +123,26 @@ Result<int32_t> Sampler::pick(std::span<const float> logits) {
   KV_ASSIGN(const int32_t best, argmax(logits));
   if (sampling_.temperature == 0) return best;
 
-  candidates_.clear();
-  for (int32_t id = 0; id < std::ssize(logits); ++id) {
-    const float logit = (logits[id] - logits[best]) / sampling_.temperature;
-    if (logit > kNegligibleLogit) candidates_.push_back({logit, id});
+  // The standard's distributions differ between libraries; its engines don't.
+  const double chance = static_cast<double>(random_() >> 11) * 0x1p-53;
+  if (sampling_.top_k > 0 && sampling_.top_k < std::ssize(logits)) {
+    find_highest(logits, -INFINITY, sampling_.top_k, candidates_);
+    for (Candidate& candidate : candidates_) {
+      candidate.weight = std::exp((candidate.weight - logits[best]) / sampling_.temperature);
+    }
+  } else {
+    const std::span<const float> weights = weigh(logits, logits[best], sampling_.temperature);
+    const double total = total_of(weights);
+    if (sampling_.top_p == 1) return place_of(weights, chance * total).value_or(best);
+    // Those under this bar hold less than 1 - top_p together. They are outside the nucleus, so one
+    // last candidate can stand for them all.
+    const float bar = 0.99 * (1.0 - sampling_.top_p) * total / weights.size();
+    find_highest(weights, bar, weights.size(), candidates_);
+    candidates_.push_back({static_cast<float>(total - total_weight()), best});
   }
-  if (sampling_.top_k > 0 && sampling_.top_k < std::ssize(candidates_)) {
-    std::partial_sort(candidates_.begin(), candidates_.begin() + sampling_.top_k, candidates_.end(),
-                      kHeavier);
-    candidates_.resize(sampling_.top_k);
-  }
-  for (Candidate& candidate : candidates_) candidate.weight = std::exp(candidate.weight);
   if (sampling_.top_p < 1) keep_nucleus();
 
-  // The standard's distributions differ between libraries; its engines don't.
-  double left = static_cast<double>(random_() >> 11) * 0x1p-53 * total_weight();
+  double left = chance * total_weight();
   for (const Candidate& candidate : candidates_) {
     left -= candidate.weight;
     if (left < 0) return candidate.id;
@@ -89,17 +156,11 @@ double Sampler::total_weight() const {
   return total;
 }
 
-// Keeps the fewest candidates that hold top_p of the weight.
+// Keeps the fewest of the first candidates that hold top_p of the weight.
 void Sampler::keep_nucleus() {
-  const double total = total_weight();
-  // Those under this bar hold less than 1 - top_p together, so that they needn't be sorted.
-  const double bar = (1.0 - sampling_.top_p) * total / candidates_.size();
-  std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < bar; });
-  std::sort(candidates_.begin(), candidates_.end(), kHeavier);
-
+  const double wanted = sampling_.top_p * total_weight();
   size_t kept = 1;
-  for (double sum = candidates_.front().weight;
-       kept < candidates_.size() && sum < sampling_.top_p * total; ++kept) {
+  for (double sum = candidates_.front().weight; kept < candidates_.size() && sum < wanted; ++kept) {
     sum += candidates_[kept].weight;
   }
   candidates_.resize(kept);

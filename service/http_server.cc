@@ -127,6 +127,8 @@ HttpReply post(Serving& serving, openai::Route route, const Request& request,
 
 void add_routes(httplib::Server& server, const std::string& token, const HttpRoutes& routes) {
   server.set_pre_routing_handler([=](const Request& request, Response& response) {
+    // The library would cut any reply to a Range header, or repeat it for each of thousands.
+    const_cast<Request&>(request).ranges.clear();
     std::optional<HttpReply> reply = answer_early(routes, token, request, response);
     if (!reply) return Handled::Unhandled;
     send(*std::move(reply), response);

@@ -85,6 +85,8 @@ struct Server::Parts {
     if (!options.serving) return {};
     ServingSettings settings = *options.serving;
     settings.warn = log_warning;
+    settings.only_owner_writes =
+        options.group.empty() && std::ranges::all_of(options.listen, &Address::is_unix);
     if (const auto& certificate = settings.enforcement.certificate) {
       log_info("the certificate selects " + certificate->selected);
     }

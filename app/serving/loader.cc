@@ -94,6 +94,11 @@ Result<ServedModel*> Loader::model_for(const ContextSummary& context, bool busy)
     return fail(ErrorCode::kNotFound, "the context {} was made with no --model of this server",
                 json_quoted(context.name));
   }
+  if (!settings_.only_owner_writes) {
+    return fail(ErrorCode::kNotFound,
+                "the context {} needs serve --model, since others may write to this server's store",
+                json_quoted(context.name));
+  }
   if (const auto found = std::ranges::find_if(on_demand_, made_it); found != on_demand_.end()) {
     on_demand_.splice(on_demand_.end(), on_demand_, found);
     return found->get();

@@ -174,7 +174,8 @@ void Scheduler::admit() {
         return std::tie(one->ready.model, one->ready.footing.key);
       });
     } else {
-      blocked_ = next->mailbox;
+      // The jobs that were in its way may all have ended while it was prepared.
+      if (!jobs_.empty()) blocked_ = next->mailbox;
       const std::lock_guard lock(mutex_);
       --stats_.running;
       waiting_.push_front(*std::move(next));

@@ -31,7 +31,7 @@ Result<std::vector<Offer>> Serving::offers() const {
     const auto made_it = [&](const auto& model) {
       return model->fingerprint == context.summary->fingerprint;
     };
-    if (chosen.empty() || std::ranges::any_of(chosen, made_it)) {
+    if ((chosen.empty() && settings_.only_owner_writes) || std::ranges::any_of(chosen, made_it)) {
       offers.push_back({std::move(context.name), *std::move(context.summary)});
     }
   }

@@ -15,6 +15,8 @@ namespace kvkeep {
 struct ServingSettings {
   // If there are any, they are loaded at the start, and no other model ever is.
   std::vector<std::string> models;
+  // If not, a context doesn't get to say which folder is opened as its model.
+  bool only_owner_writes = true;
   DeviceChoice device;
   Enforcement enforcement;
   double sample_share = 0.05;  // Of certified answers, to compare with the full cache.

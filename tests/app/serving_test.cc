@@ -60,6 +60,21 @@ TEST_F(TinyServing, GeneratorsThatComeAndGoInOneBatchWriteWhatEachWouldAlone) {
   for (const int i : {0, 1, 3, 4, 5}) EXPECT_EQ(must(generators[i].result()).ids, alone[i]) << i;
 }
 
+TEST_F(TinyServing, ASealerThatFailsEndsItsOwnGeneratorAlone) {
+  const Ids prompt = random_ids(kTileSlots, 1);
+  const Sealer broken = [](KvCache&, int) -> Status { return fail(ErrorCode::kIo, "no tiles"); };
+  std::array caches{KvCache(model), KvCache(model), KvCache(model)};
+  Generator sound = must(Generator::start(model.config, caches[0], prompt, {.max_tokens = 40}));
+  Generator failing =
+      must(Generator::start(model.config, caches[1], prompt, {.max_tokens = 2, .sealer = broken}));
+  while (!failing.ended()) Generator::step(forward, std::array{&sound, &failing});
+  EXPECT_TRUE(fails_with(failing.result(), ErrorCode::kIo, "no tiles"));
+  ASSERT_FALSE(sound.ended());
+  while (!sound.ended()) Generator::step(forward, std::array{&sound});
+  EXPECT_EQ(must(sound.result()).ids,
+            must(generate(forward, caches[2], prompt, {.max_tokens = 40})).ids);
+}
+
 TEST_F(TinyServing, AResumedConversationGivesTheLogitsOfAFreshOneWithinTheLimit) {
   const uint64_t limit = full_cache_bytes(model.config, 900);
   Shelf shelf(limit);

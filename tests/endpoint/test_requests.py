@@ -82,6 +82,7 @@ def test_what_asks_for_nothing_is_taken(server):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     saved = json.dumps(GOOD, indent=9000).replace("\n", "\r\n").encode("utf-8-sig")
     assert server.fetch(CHAT, saved, **form)[1]["choices"] == plain
+    assert server.fetch(CHAT, GOOD, Range="bytes=0-5,0-")[1]["choices"] == plain
 
 
 def test_each_fault_has_its_status(server, tiny_original):

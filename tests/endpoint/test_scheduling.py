@@ -1,6 +1,7 @@
 """The queue, and what the server keeps loaded, on models with random weights."""
 
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -163,3 +164,15 @@ def test_two_models_are_loaded_at_most_and_none_is_fetched(kvkeep, tiny, docs, s
         assert [context.name for context in server.grpc.contexts()] == ["0"]
         with pytest.raises(openai.NotFoundError, match="--model"):
             server.text("1", "Why?")
+
+
+def test_a_context_chooses_no_folder_where_others_may_write_one(kvkeep, tiny, stored, serve):
+    socket = ["--listen", f"unix:{kvkeep.store.parent}/shared.sock"]
+    for door in [["--listen", "127.0.0.1:0"], [*socket, "--group", os.getgid()]]:
+        with serve(*door) as server:
+            with pytest.raises(openai.NotFoundError, match="--model"):
+                server.text("docs", "Why?")
+            assert server.metric("loaded_models") == 0 and not server.grpc.contexts()
+    for flags in [socket, ["--listen", "127.0.0.1:0", "--model", tiny]]:
+        with serve(*flags) as server:
+            assert server.text("docs", "Why?")

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "tests/base/result_testing.h"
 
@@ -59,6 +60,54 @@ TEST(Sampler, DrawsFromTheRightDistribution) {
       EXPECT_NEAR(std::ranges::count(ids, id) / 20000.0, shares[id], shares[id] == 0 ? 0 : 0.015)
           << sampling.temperature << " " << sampling.top_k << " " << sampling.top_p;
     }
+  }
+}
+
+// By the definition: sort all, cut at top-k, and then at top-p.
+std::vector<double> chances(const std::vector<float>& logits, const Sampling& sampling) {
+  std::vector<int> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int id) { return logits[id]; });
+  if (sampling.top_k > 0) order.resize(sampling.top_k);
+  const auto weight = [&](int id) { return std::exp(double{logits[id]} / sampling.temperature); };
+  double total = 0;
+  for (const int id : order) total += weight(id);
+  std::vector<double> shares(logits.size());
+  double held = 0;
+  for (const int id : order) {
+    held += shares[id] = weight(id);
+    if (held >= sampling.top_p * total) break;
+  }
+  for (double& share : shares) share /= held;
+  return shares;
+}
+
+TEST(Sampler, FollowsTheDefinitionAcrossALongVocabulary) {
+  constexpr int kDraws = 4000;
+  std::mt19937 random(1);
+  std::vector<float> logits(1301);
+  for (float& logit : logits) logit = random() % 7 == 0 ? -INFINITY : random() % 4000 / 1000.0F;
+  for (const int id : {0, 255, 256, 700, 1300}) logits[id] = 7 + id / 1000.0F;
+  const Sampling cases[] = {{.temperature = 1},
+                            {.temperature = 2, .top_p = 0.5},
+                            {.temperature = 0.7, .top_p = 0.9},
+                            {.temperature = 1, .top_k = 3},
+                            {.temperature = 2, .top_k = 40, .top_p = 0.8},
+                            {.temperature = 1, .top_k = 1250},
+                            {.temperature = 1e30F, .top_k = 1}};
+  for (const Sampling& sampling : cases) {
+    SCOPED_TRACE(&sampling - cases);
+    std::vector<double> excess = chances(logits, sampling);
+    const std::vector<double> expected = excess;
+    Sampler sampler = must(Sampler::make(sampling));
+    for (int i = 0; i < kDraws; ++i) {
+      const int32_t id = must(sampler.pick(logits));
+      ASSERT_GT(expected[id], 0) << id;
+      excess[id] -= 1.0 / kDraws;
+    }
+    // Kolmogorov and Smirnov's bound, which chance passes once in a thousand.
+    double gap = 0;
+    for (const double part : excess) ASSERT_LT(std::abs(gap += part), 1.95 / std::sqrt(kDraws));
   }
 }
 
