@@ -98,9 +98,11 @@ Sealer sealer_for_turns(const Model& model, const Ruling& ruling) {
 
 Status check_fit(const ModelConfig& config, int context_tokens, size_t own_tokens) {
   if (context_tokens + own_tokens <= static_cast<size_t>(config.window)) return {};
-  return fail(ErrorCode::kInvalid, "{}: its {} tokens{} don't fit in the model's window of {}",
-              kTooLong, own_tokens,
-              context_tokens > 0 ? fmt::format(" and the context's {}", context_tokens) : "",
+  const std::string parts = context_tokens == 0
+                                ? fmt::format("its {} tokens", own_tokens)
+                                : fmt::format("the question's {} tokens and the context's {}",
+                                              own_tokens, context_tokens);
+  return fail(ErrorCode::kInvalid, "{}: {} don't fit in the model's window of {}", kTooLong, parts,
               config.window);
 }
 

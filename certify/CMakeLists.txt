@@ -8,14 +8,14 @@ target_compile_options(kvkeep_certify PRIVATE $<$<CONFIG:Release>:-O1>)
 
 # A certificate holds only for the code that decides what a policy keeps and how it is rounded.
 set(policy_patterns
-  compress/compact/* compress/policy.* compress/quant/*
-  compress/study.* kernels/tile_*.h kernels/cpu/attention_weights.* kernels/cpu/correlate.cc
-  kernels/cpu/dense.* kernels/cpu/quantize.* kernels/cpu/repack.* kernels/cpu/rotations.*
-  kernels/cpu/score.cc kernels/cuda/compaction.* kernels/cuda/repack.*
-  compress/portable/entries.* compress/portable/key_fit.* kernels/cpu/descent.*)
+  compress/compact/* compress/policy.* compress/quant/* compress/study.* compress/portable/entries.*
+  compress/portable/key_fit.* kernels/tile_*.h kernels/*/attention_weights.* kernels/*/compaction.*
+  kernels/*/correlate.* kernels/*/dense.* kernels/*/descent.* kernels/*/expand.* kernels/*/fit_*
+  kernels/*/float_product.* kernels/*/plane_fit.* kernels/*/plane_job.* kernels/*/quantize.*
+  kernels/*/repack.* kernels/*/rotations.* kernels/*/score.*)
 list(TRANSFORM policy_patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB policy_code CONFIGURE_DEPENDS ${policy_patterns})
-list(FILTER policy_code INCLUDE REGEX "[.](cc|cu|h)$")
+list(FILTER policy_code INCLUDE REGEX "[.](cc|cu|cuh|h)$")
 list(SORT policy_code)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/policy_code.cc)
 add_custom_command(OUTPUT ${generated} DEPENDS policy_code.cmake ${policy_code} VERBATIM

@@ -71,7 +71,13 @@ def code(library: Path, characters: range) -> Iterator[Document]:
         yield text, questions
 
 
-def needles(path: Path, characters: range, draw: random.Random, names: list[str] = NEEDLE_NAMES, count: int = QUESTIONS) -> Iterator[Document]:
+def needles(
+    path: Path,
+    characters: range,
+    draw: random.Random,
+    names: list[str] = NEEDLE_NAMES,
+    count: int = QUESTIONS,
+) -> Iterator[Document]:
     hay = " ".join(path.read_text().split())
     for start in range(0, len(hay), 10 * characters.stop):
         sentences = hay[start : start + characters.start].split(" . ")

@@ -3,7 +3,7 @@
     python -m bench.quantization.make_data FAIRYTALEQA.jsonl WIKITEXT PYTHON_LIBRARY OUT
 
 OUT gets wikitext.jsonl, code.jsonl and stories.jsonl, whose documents have over 4,000 tokens, and
-needles.jsonl, whose documents nearly fill a window of 8,192.
+needles.jsonl and many_needles.jsonl, whose documents nearly fill a window of 8,192.
 """
 
 import random
@@ -17,8 +17,32 @@ from bench.compaction.make_data import QUESTIONS, Document, as_line, code, needl
 DOCUMENTS = 3
 CHARACTERS = range(19000, 23000)
 NEEDLE_CHARACTERS = range(31000, 31001)
-NEEDLE_NAMES = """harbour violin glacier lantern orchard compass meadow anvil saddle kettle falcon ladder
-marble pillow canyon trumpet walnut beacon tunnel carpet otter chimney barrel comet""".split()
+NEEDLE_NAMES = [
+    "harbour",
+    "violin",
+    "glacier",
+    "lantern",
+    "orchard",
+    "compass",
+    "meadow",
+    "anvil",
+    "saddle",
+    "kettle",
+    "falcon",
+    "ladder",
+    "marble",
+    "pillow",
+    "canyon",
+    "trumpet",
+    "walnut",
+    "beacon",
+    "tunnel",
+    "carpet",
+    "otter",
+    "chimney",
+    "barrel",
+    "comet",
+]
 
 
 def wikitext(path: Path) -> Iterator[Document]:
@@ -26,10 +50,13 @@ def wikitext(path: Path) -> Iterator[Document]:
     for start in range(0, len(whole), 10 * CHARACTERS.start):
         text = whole[start : start + CHARACTERS.start]
         sentences = [words for part in text.split(" . ")[1:-1] if len(words := part.split()) >= 16]
-        yield text, [
-            (f'What does the text say about "{" ".join(words[:6])}"?', [" ".join(words)])
-            for words in sentences
-        ]
+        yield (
+            text,
+            [
+                (f'What does the text say about "{" ".join(words[:6])}"?', [" ".join(words)])
+                for words in sentences
+            ],
+        )
 
 
 def main() -> None:
@@ -42,10 +69,13 @@ def main() -> None:
     }.items():
         usable = islice((one for one in documents if len(one[1]) >= QUESTIONS), DOCUMENTS)
         (out / f"{name}.jsonl").write_text("".join(as_line(one, draw) for one in usable))
-    hidden = list(needles(wiki, NEEDLE_CHARACTERS, draw, NEEDLE_NAMES, len(NEEDLE_NAMES)))
-    del hidden[1]  # It is so full of numbers that it has too many tokens.
-    lines = (as_line(one, draw, len(NEEDLE_NAMES)) for one in hidden)
-    (out / "needles.jsonl").write_text("".join(lines))
+    for name, count, rounds in [("many_needles", len(NEEDLE_NAMES), 1), ("needles", QUESTIONS, 2)]:
+        lines = []
+        for _ in range(rounds):
+            hidden = list(needles(wiki, NEEDLE_CHARACTERS, draw, NEEDLE_NAMES, count))
+            del hidden[1]  # It is so full of numbers that it has too many tokens.
+            lines += [as_line(one, draw, count) for one in hidden]
+        (out / f"{name}.jsonl").write_text("".join(lines))
 
 
 if __name__ == "__main__":

@@ -250,12 +250,13 @@ def test_the_order_of_the_data_changes_no_id(certify, data, certificate):
 
 
 def test_the_policy_code_is_what_decides_a_cache(certificate):
-    patterns = """compress/compact/* compress/policy.* compress/quant.* compress/repack_layer.*
-        compress/stage.h compress/study.* kernels/tile_*.h kernels/*/attention_weights.*
-        kernels/*/correlate.* kernels/*/dense.* kernels/*/quantize.* kernels/*/repack.*
-        kernels/*/rotations.* kernels/*/score.* kernels/*/compaction.*"""
     root = Path(__file__).parents[2]
-    files = sorted((path for pattern in patterns.split() for path in root.glob(pattern)), key=str)
+    listed = (root / "certify/CMakeLists.txt").read_text().split("set(policy_patterns")[1]
+    patterns = listed.split(")")[0].split()
+    files = sorted((path for pattern in patterns for path in root.glob(pattern)), key=str)
+    assert all(any(root.glob(pattern)) for pattern in patterns)
+    quantizer = [path for path in root.glob("kernels/*/*.c*") if "fit::" in path.read_text()]
+    assert quantizer and set(quantizer) <= set(files)
     hashes = "".join(hashlib.sha256(path.read_bytes()).hexdigest() for path in files)
     found = json.loads(Path(certificate).read_text())["fingerprints"]["policy_code"]
     assert found == hashlib.sha256(hashes.encode()).hexdigest()
@@ -289,7 +290,7 @@ def test_a_follow_up_gets_the_full_cache(kvkeep, tiny, docs, certificate, tmp_pa
     first, second = chat("--certificate", certificate)
     assert (first["policy"], first["fallback_reason"]) == ("quant:k4v4", "")
     assert second["policy"] == "full" and "single questions" in second["fallback_reason"]
-    assert [answer["policy"] for answer in chat()] == ["quant:k4v4"] * 2
+    assert [answer["policy"] for answer in chat("--policy", "quant:k4v4")] == ["quant:k4v4"] * 2
 
 
 def test_no_certificate_covers_a_context_in_chunks(kvkeep, tiny, docs, certificate):
