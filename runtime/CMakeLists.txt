@@ -1,6 +1,5 @@
-find_package(Eigen3 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(simdjson REQUIRED)
 kvkeep_library(kvkeep_runtime kvkeep_kernels nlohmann_json::nlohmann_json)
-target_link_libraries(kvkeep_runtime PRIVATE Eigen3::Eigen simdjson::simdjson)
+target_link_libraries(kvkeep_runtime PRIVATE simdjson::simdjson)
 add_subdirectory(text)

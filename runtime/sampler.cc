@@ -1,17 +1,18 @@
 #include "runtime/sampler.h"
 
-#include <Eigen/Core>
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <limits>
+#include <numbers>
+#include <numeric>
 #include <optional>
 
 namespace kvkeep {
 namespace {
 
 // The vocabulary is searched and summed in blocks, most of which need no closer look.
-constexpr size_t kBlock = 256;
-// A token further below the best counts as this far: too light to be drawn, yet not subnormal.
-constexpr float kLowestLogit = -60;
+constexpr size_t kBlock = 64;
 
 constexpr auto kHeavier = [](const auto& a, const auto& b) {
   return a.weight != b.weight ? a.weight > b.weight : a.id < b.id;
@@ -50,14 +51,12 @@ void find_highest(std::span<const float> values, float bar, size_t most, auto& f
   std::ranges::sort(found, kHeavier);
 }
 
-Eigen::Map<const Eigen::ArrayXf> as_array(std::span<const float> values) {
-  return {values.data(), std::ssize(values)};
-}
+float sum_of(std::span<const float> block) { return std::reduce(block.begin(), block.end()); }
 
 double total_of(std::span<const float> weights) {
   double total = 0;
   for (size_t start = 0; start < weights.size(); start += kBlock) {
-    total += as_array(block_at(weights, start)).sum();
+    total += sum_of(block_at(weights, start));
   }
   return total;
 }
@@ -66,7 +65,7 @@ double total_of(std::span<const float> weights) {
 std::optional<int32_t> place_of(std::span<const float> weights, double mark) {
   size_t place = 0;
   for (; place < weights.size(); place += kBlock) {
-    const float sum = as_array(block_at(weights, place)).sum();
+    const float sum = sum_of(block_at(weights, place));
     if (mark < sum) break;
     mark -= sum;
   }
@@ -77,12 +76,29 @@ std::optional<int32_t> place_of(std::span<const float> weights, double mark) {
   return std::nullopt;
 }
 
+// 2^-x for x from 0 up, to 4 parts in a million, and at least 2^-80, which is too light to be drawn
+// but not subnormal. Compilers turn it into SIMD, four times as fast as Eigen's exp().
+float half_to_the(float x) {
+  constexpr float kRoundingShift = 0x1.8p23F;  // Leaves the nearest integer in a sum's low bits.
+  x = std::bit_cast<float>(std::min(std::bit_cast<int32_t>(x), std::bit_cast<int32_t>(80.0F)));
+  const float shifted = kRoundingShift - x;
+  const float r = (kRoundingShift - shifted - x) * std::numbers::ln2_v<float>;
+  const float series =
+      1 + r * (1 + r * (0.5F + r * (1 / 6.0F + r * (1 / 24.0F + r * (1 / 120.0F)))));
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(series) +
+                              (std::bit_cast<uint32_t>(shifted) << 23));
+}
+
 // Each token's chance, over the best one's. Valid until this thread's next call: a batch's samplers
 // share the memory, which so stays in the processor's cache.
 std::span<const float> weigh(std::span<const float> logits, float highest, float temperature) {
-  thread_local Eigen::ArrayXf weights;
-  weights = ((as_array(logits) - highest) / temperature).max(kLowestLogit).exp();
-  return {weights.data(), logits.size()};
+  thread_local std::vector<float> weights;
+  weights.resize(logits.size());
+  const float scale =
+      std::min(std::numbers::log2e_v<float> / temperature, std::numeric_limits<float>::max());
+  std::ranges::transform(logits, weights.begin(),
+                         [=](float logit) { return half_to_the((highest - logit) * scale); });
+  return weights;
 }
 
 }  // namespace

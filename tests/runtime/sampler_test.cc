@@ -47,6 +47,8 @@ TEST(Sampler, DrawsFromTheRightDistribution) {
   const std::pair<Sampling, std::vector<double>> cases[] = {
       {{}, {0, 1, 0, 0, 0}},
       {{.temperature = 1e-30F}, {0, 1, 0, 0, 0}},
+      {{.temperature = 1e-44F, .top_p = 0.9}, {0, 1, 0, 0, 0}},
+      {{.temperature = 1e38F}, {0.25, 0.25, 0, 0.25, 0.25}},
       {{.temperature = 1}, {0.1, 0.4, 0, 0.2, 0.3}},
       {{.temperature = 0.5}, {1 / 30.0, 16 / 30.0, 0, 4 / 30.0, 9 / 30.0}},
       {{.temperature = 1, .top_k = 2}, {0, 4 / 7.0, 0, 0, 3 / 7.0}},
