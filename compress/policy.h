@@ -47,7 +47,7 @@ class Policy {
   // At its first need of the model's calibration, it has that made.
   Status apply(const Model& model, KvCache& cache, const Progress& progress = no_progress) const;
   // The same for any policy. One that compacts works only through this, on a 16-bit prefill of the
-  // study's tokens, and first reports the stages "calibrate" and "compact". Where the model's
+  // study's tokens, and first reports the stage "compact". Where the model's
   // window has no room left for its prompts, it fails with kInvalid: leave kStudyRoom positions.
   Status apply(KvCache& cache, Study& study, const Progress& progress = no_progress) const;
   // Gives the function that does to one layer what follows any compaction.

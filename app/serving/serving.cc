@@ -24,6 +24,7 @@ const ServedModel* Serving::find_chosen(std::string_view name) const {
 Result<std::vector<Offer>> Serving::offers() const {
   const auto& chosen = loader_.chosen();
   std::vector<Offer> offers;
+  offers.reserve(chosen.size());
   for (const auto& model : chosen) offers.push_back({model->name});
   KV_ASSIGN(std::vector<ListedContext> contexts, list_contexts(store_));
   for (ListedContext& context : contexts) {

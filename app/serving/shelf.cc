@@ -49,6 +49,7 @@ Result<size_t> close_tightly(KvCache& cache, size_t tokens) {
     cache.close(layer);
     std::vector<std::vector<Segment>> heads;
     std::vector<Piece> pieces;
+    pieces.reserve(cache.shape().kv_heads);
     for (int head = 0; head < cache.shape().kv_heads; ++head) {
       pieces.push_back(whole(heads.emplace_back(cache.segments(layer, head)).back().view));
     }

@@ -15,6 +15,7 @@ struct Block {
   int entries = 0;
 
   int end() const { return first + entries; }
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the comparison's literal 0.
   auto operator<=>(const Block&) const = default;
 };
 

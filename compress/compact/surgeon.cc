@@ -157,8 +157,9 @@ Result<Compacted> fit_blocks(Study& study, const Body& body, const Settings& set
     KV_TRY(BlockFit(study, body, block, layer_fit, progress).run(orders, codings));
   }
   for (Order& order : std::span(orders).subspan(1)) {
-    notes.fitted[order.settings.text()] = {{codings.begin(), codings.end()},
-                                           std::move(order.compacted)};
+    auto& [rounding, compacted] = notes.fitted[order.settings.text()];
+    rounding.assign(codings.begin(), codings.end());
+    compacted = std::move(order.compacted);
   }
   return std::move(orders.front().compacted);
 }
