@@ -72,6 +72,22 @@ def test_strided_pages_are_gathered_and_scattered(client):
     assert moved_apart == apart[120:160] + bytes(40) + apart[40:80] + bytes(80)
 
 
+class Byte(int):
+    """Its products wrap round, as those of NumPy's int32 do in a buffer of several GiB."""
+
+    def __mul__(self, other):
+        return int(self) * int(other) % 256
+
+    __rmul__ = __mul__
+
+
+@pytest.mark.parametrize(("stride", "page"), [(16, Byte(17)), (Byte(16), 17)])
+def test_narrow_integers_name_the_right_page(stride, page):
+    buffer = content("narrow", 512)
+    pages = kvkeep.HostPages([kvkeep.Strided(buffer, stride)])
+    assert pages.block([page]) == [buffer[272:288]]
+
+
 @pytest.mark.parametrize("size", [64 * KIB, 9 * MIB])
 def test_a_block_that_is_spoiled_in_dram_comes_from_disk(server, client, size):
     chain = Chain("spoiled", 3, size).put_in(client)
