@@ -56,7 +56,8 @@ def main() -> None:
     parser.add_argument("--engine", type=json.loads, default={}, help="vLLM's arguments, in JSON")
     arguments = parser.parse_args()
 
-    context = "\n".join(path.read_text("utf-8") for path in sorted(arguments.context.iterdir()))
+    files = sorted(path for path in arguments.context.glob("[!.]*") if path.is_file())
+    context = "\n".join(path.read_text("utf-8-sig") for path in files)
     with arguments.questions.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     chats = [[{"role": "user", "content": f"{context}\n{row['question']}"}] for row in rows]

@@ -85,17 +85,16 @@ class Context:
         if api_key is not None:
             self._headers["Authorization"] = f"Bearer {api_key}"
         self._served = self._call("/props")["model_path"]
-        check_gguf(self.description, gguf or self._served)
-        if self._call("/lora-adapters"):
-            raise PortableError("the server has adapters, and the context was made without them")
+        self._gguf = gguf or self._served
+        self._checked_change_ns: int | None = None
+        self._check_server()
 
     def ask(self, question: str, **options: Any) -> dict[str, Any]:
         """The reply of /completion, which takes `options`. Its "content" is the answer.
 
         Raises PortableError, and gives no answer, unless the server reused every entry.
         """
-        if (served := self._call("/props")["model_path"]) != self._served:
-            raise PortableError(f"the server now has {served}, and no longer {self._served}")
+        self._check_server()
         try:
             self._call(f"/slots/{self._slot}?action=restore", {"filename": self._name})
         except PortableError as error:
@@ -116,6 +115,16 @@ class Context:
                 f"is void; did another client take slot {self._slot}?"
             )
         return reply
+
+    def _check_server(self) -> None:
+        """It may have restarted since the last question, also with new weights at the same path."""
+        if (served := self._call("/props")["model_path"]) != self._served:
+            raise PortableError(f"the server now has {served}, and no longer {self._served}")
+        if self._call("/lora-adapters"):
+            raise PortableError("the server has adapters, and the context was made without them")
+        if (change_ns := os.stat(self._gguf).st_ctime_ns) != self._checked_change_ns:
+            check_gguf(self.description, self._gguf)
+            self._checked_change_ns = change_ns
 
     def _call(self, path: str, body: object = None) -> Any:
         data = None if body is None else json.dumps(body).encode()

@@ -86,7 +86,7 @@ def reading(path: str | os.PathLike[str], export_format: str) -> Iterator[None]:
 
 
 def read_context(path: str | os.PathLike[str]) -> PortableContext:
-    """Maps a safetensors export, and verifies its checksum."""
+    """Reads a safetensors export into memory, and verifies its checksum."""
     with reading(path, "safetensors"):
         file = map_file(path)
         start = 8 + int.from_bytes(file[:8], "little")
@@ -94,12 +94,14 @@ def read_context(path: str | os.PathLike[str]) -> PortableContext:
             raise ValueError("the header is cut off")
         metadata = json.loads(bytes(file[8:start]))["__metadata__"]
         description = Description.parse(metadata["kvkeep"])
-        checksum = hashlib.sha256(file[start:])
+        # A mapping would follow the file, were it overwritten after the check.
+        data = memoryview(bytearray(file[start:]))
+        checksum = hashlib.sha256(data)
         checksum.update(metadata["kvkeep"].encode())
         if checksum.hexdigest() != metadata["sha256"]:
             raise PortableError("it is damaged or cut off, so export it again")
     size = 2 * description.kv_heads * len(description.ids) * description.head_size
-    tensors = [file[at : at + size] for at in range(start, len(file), size)]
+    tensors = [data[at : at + size] for at in range(0, len(data), size)]
     return PortableContext(description, checksum.digest(), tensors[0::2], tensors[1::2])
 
 

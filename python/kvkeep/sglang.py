@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 import psutil
 import sglang
 import torch
+from sglang.srt.managers.scheduler_components.weight_updater import SchedulerWeightUpdaterManager
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorage
+from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
 from sglang.srt.runtime_context import get_context, get_lora, get_mm, get_model, get_spec
 
 from kvkeep import NO_PARENT, Block, Hold, Tiles, next_key, root_key
@@ -50,10 +52,31 @@ def _missing_on_faults(miss: Callable[[int], Any]) -> Callable[[_Method], Any]:
     return decorate
 
 
-def _weight_updates() -> int:
-    """Counts those that SGLang records: from disk, or with a new weight_version."""
-    changes = (fields for _, fields in get_context().overrides_log())
-    return sum("model_path" in fields or "weight_version" in fields for fields in changes)
+class _WeightUpdates:
+    """SGLang tells a back end of none, and logs only those from disk or with a new version."""
+
+    def __init__(self) -> None:
+        self._seen = 0
+        self._watch(SchedulerWeightUpdaterManager, "record_weight_version_after_update")
+        self._watch(WeightUpdater, "end_weight_update")  # Also after writes by another process.
+
+    def count(self) -> int:
+        changes = (fields for _, fields in get_context().overrides_log())
+        logged = sum("model_path" in fields or "weight_version" in fields for fields in changes)
+        return self._seen + logged
+
+    def _watch(self, owner: type, name: str) -> None:
+        method = getattr(owner, name)
+
+        @functools.wraps(method)
+        def counted(*arguments: Any, **named: Any) -> Any:
+            self._seen += 1
+            return method(*arguments, **named)
+
+        setattr(owner, name, counted)
+
+
+_weight_updates = _WeightUpdates()
 
 
 def _model_fields() -> dict[str, Any]:
@@ -188,7 +211,7 @@ class KVKeepStorage(HiCacheStorage):
 
     def _keys(self, keys: Sequence[str]) -> list[bytes]:
         with self._lock:
-            if (updates := _weight_updates()) != self._updates:
+            if (updates := _weight_updates.count()) != self._updates:
                 self._updates = updates
                 self.clear()
         return [next_key(self._root, (), key.encode()) for key in keys]

@@ -61,6 +61,14 @@ def test_a_full_context_keeps_its_tokens_and_names_its_model(export, tiny):
     assert data[start:][slice(*entry["data_offsets"])] == context.values[1]
 
 
+def test_a_context_outlasts_its_file_being_overwritten(export):
+    file = export("full", "safetensors")
+    context = read_context(file)
+    values = bytes(context.values[-1])
+    file.write_bytes(bytes(file.stat().st_size))
+    assert any(values) and context.values[-1] == values
+
+
 def test_keys_are_turned_back_by_the_dropped_positions(export):
     full = read_context(export("full", "safetensors"))
     small = read_context(export(PORTABLE, "safetensors"))

@@ -113,8 +113,8 @@ class KVKeepConnector(_Connector):
             raise Unsupported("a lossy policy needs as many layers in each pipeline stage")
         ranks = list(dict.fromkeys(worker.rank for worker in workers))
         lookups = Lookups(self._settings.connect(workers[0].tiles), ranks)
-        key = model.model_key(self._vllm_config)
-        self._scheduler = CacheScheduler(lookups, key, self._pool, self._block_tokens, len(workers))
+        chains = model.chains_for(self._vllm_config, self._block_tokens)
+        self._scheduler = CacheScheduler(lookups, chains, self._pool, len(workers))
         self._running = self._scheduler
 
     def build_connector_meta(self, scheduler_output: Any) -> _Step:
@@ -212,6 +212,7 @@ class KVKeepPortableConnector(_Connector):
 
     def bind_gpu_block_pool(self, gpu_block_pool: Any) -> None:
         contexts = [context.description for context in self._contexts]
+        self._contexts = []  # Only the workers need the entries.
         check_contexts(self._vllm_config, contexts)
         shares = gpu_block_pool.enable_caching
         self._scheduler = PortableScheduler(contexts, self._block_tokens, shares)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -27,7 +28,9 @@ class Adapters:
     either has stood for two versions of the files, there is no telling whose KV a page holds.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, start_ns: int) -> None:
+        self._start_ns = start_ns
+        self._secret = os.urandom(16)
         self._versions: dict[object, tuple[Path, int] | None] = {}
         self._digest_of = cache(lambda folder, change_ns: folder_digest(folder))
 
@@ -36,10 +39,17 @@ class Adapters:
         names = [adapter.lora_int_id, (adapter.lora_name, adapter.lora_path)]
         try:
             folder = model_folder(adapter.lora_path)
-            version = folder, last_change_ns(folder)
+            change_ns = last_change_ns(folder)
+            version = folder, change_ns
             known = {self._versions.setdefault(name, version) for name in names}
             if known == {version}:
-                return self._digest_of(*version)
+                digest = self._digest_of(*version)
+                if change_ns <= self._start_ns:
+                    return digest
+                # The workers may have read the files before that change, so no other id or engine
+                # may take this KV for theirs.
+                number = str(adapter.lora_int_id)
+                return root_key({"files": digest, "engine": self._secret, "id": number})
         except (OSError, Unsupported):
             return None
         if None not in known:
@@ -55,21 +65,6 @@ class Chain:
         self._lineage = [root]
         self._request = request
         self._block_tokens = block_tokens
-
-    @staticmethod
-    def of(request: Any, model: bytes, adapters: Adapters, block_tokens: int) -> "Chain | None":
-        """None if its KV depends on more than keys can cover."""
-        # A streaming session rewrites its own tokens.
-        if request.prompt_embeds is not None or request.resumable:
-            return None
-        namespace = {"model": model}
-        if request.cache_salt:
-            namespace["salt"] = request.cache_salt.encode(errors="surrogatepass")
-        if request.lora_request:
-            if (digest := adapters.digest(request.lora_request)) is None:
-                return None
-            namespace["adapter"] = digest
-        return Chain(root_key(namespace), request, block_tokens)
 
     def keys(self, first: int, end: int) -> list[bytes]:
         """Block -1 stands for the root, which is the first block's parent."""
@@ -87,3 +82,34 @@ class Chain:
             if start <= item.mm_position.offset < stop
         ]
         return json.dumps(begun).encode() if begun else b""
+
+
+class Chains:
+    """Starts each request's chain."""
+
+    def __init__(self, model: bytes, block_tokens: int, start_ns: int, hashes_media: bool) -> None:
+        """The engine loaded nothing before `start_ns`. Unless it `hashes_media`, it counts them."""
+        self.block_tokens = block_tokens
+        self._model = model
+        self._adapters = Adapters(start_ns)
+        self._hashes_media = hashes_media
+
+    def of(self, request: Any) -> Chain | None:
+        """None if its KV depends on more than keys can cover."""
+        # A streaming session rewrites its own tokens.
+        if request.prompt_embeds is not None or request.resumable:
+            return None
+        if request.mm_features and not self._hashes_media:
+            return None
+        namespace = {"model": self._model}
+        if request.cache_salt:
+            namespace["salt"] = request.cache_salt.encode(errors="surrogatepass")
+        if request.lora_request:
+            if (digest := self._adapters.digest(request.lora_request)) is None:
+                return None
+            namespace["adapter"] = digest
+        return Chain(root_key(namespace), request, self.block_tokens)
+
+    def forget_weights(self) -> None:
+        """Later chains have keys of this process's own."""
+        self._model = root_key({"model": self._model, "reset": os.urandom(16)})

@@ -9,6 +9,7 @@ import vllm
 from kvkeep import Tiles, root_key
 from kvkeep.engines.identity import canonical, check_load_format, loaded_digest
 from kvkeep.engines.settings import Unsupported
+from kvkeep.vllm.keys import Chains
 
 # Attention back ends whose page is [heads, tokens, a key and then a value], in some order of axes.
 _FUSED_BACKENDS = ("FLASH_ATTN", "FLASHINFER", "TRITON_ATTN")
@@ -33,9 +34,14 @@ def check_model(config: Any, cache: Any) -> None:
     check_load_format(config.load_config.load_format)
 
 
+def _start_ns(config: Any) -> int:
+    """vLLM makes its id of the time before it loads anything. A replica may add "_dp0"."""
+    return int(config.instance_id.partition("_")[0])
+
+
 def _model_fields(config: Any, model: Any) -> dict[str, Any]:
     folder = model.model_weights or model.model
-    start_ns = int(config.instance_id)  # vLLM makes it of the time before it loads anything.
+    start_ns = _start_ns(config)
     files = loaded_digest(folder, model.revision, config.load_config.download_dir, start_ns)
     settings = model.hf_config.to_dict()
     settings.pop("_name_or_path", None)
@@ -63,6 +69,13 @@ def model_key(config: Any) -> bytes:
     if (speculation := config.speculative_config) and speculation.draft_model_config:
         fields["draft"] = _model_fields(config, speculation.draft_model_config)
     return root_key({"settings": canonical(fields)})
+
+
+def chains_for(config: Any, block_tokens: int) -> Chains:
+    # With both of its caches off, vLLM names an image by a count that restarts with the engine.
+    media = config.model_config.multimodal_config
+    hashes = config.cache_config.enable_prefix_caching or (media and media.mm_processor_cache_gb)
+    return Chains(model_key(config), block_tokens, _start_ns(config), bool(hashes))
 
 
 def rank_key(config: Any, layers: Mapping[str, torch.Tensor], shard: int) -> bytes:

@@ -10,7 +10,8 @@ from kvkeep.vllm.messages import Plan, PortableLoad
 
 _log = logging.getLogger("kvkeep")
 
-_RUN_TOKENS = 16  # Placeholders repeat a run of so many ids.
+_RUN_TOKENS = 16  # Placeholders repeat a run of so many ids, of which the first ends a turn.
+_MARK_TOKENS = 4  # No text has so many of them in a row.
 
 
 def _packed(ids: Sequence[int]) -> bytes:
@@ -27,8 +28,13 @@ class PortableScheduler:
         """vLLM `shares` pages between requests if its prefix cache is on."""
         self._contexts = [_packed(context.ids) for context in contexts]
         self._lengths = [len(context.ids) for context in contexts]
-        run = min(_RUN_TOKENS, block_tokens)
-        self._marks = [_packed(each.ids[:run]) for each in contexts if each.placeholders]
+        self._marks = [
+            _packed(each.ids[start : start + _MARK_TOKENS])
+            for each in contexts
+            for start in range(0, min(_RUN_TOKENS, len(each.ids) - _MARK_TOKENS + 1), _MARK_TOKENS)
+            if each.placeholders
+        ]
+        self._turn_ends = {each.after_question[0] for each in contexts}
         self._block_tokens = block_tokens
         self._shares = shares
         self._offered: dict[str, tuple[int | None, int]] = {}
@@ -41,7 +47,7 @@ class PortableScheduler:
         context = max(begun, key=self._lengths.__getitem__, default=None)
         rest = prompt if context is None else prompt[len(self._contexts[context]) :]
         if cause := self._obstacle(request, context, rest):
-            if not any(mark in prompt for mark in self._marks):
+            if not self._has_marks(prompt) and not self._begins_a_run(request.prompt_token_ids):
                 return 0
             _log.warning("KVKeep: failing %s, which has placeholders %s", request.request_id, cause)
             # The one way to fail a request is a load that fails, and this would skip it.
@@ -55,9 +61,18 @@ class PortableScheduler:
         self._offered[request.request_id] = context, local_tokens
         return tokens
 
+    def _has_marks(self, ids: bytes) -> bool:
+        return any(mark in ids for mark in self._marks)
+
+    def _begins_a_run(self, ids: Sequence[int] | None) -> bool:
+        """As any context's placeholders do, also those of one that this engine wasn't given."""
+        if not ids or ids[0] not in self._turn_ends:
+            return False
+        return ids[:_MARK_TOKENS] == ids[_RUN_TOKENS : _RUN_TOKENS + _MARK_TOKENS]
+
     def _obstacle(self, request: Any, context: int | None, rest: bytes) -> str | None:
-        if context is None or any(mark in rest for mark in self._marks):
-            return "that are not one whole context at its start"
+        if context is None or self._has_marks(rest):
+            return "that are not one whole context at its start, of those that the engine has read"
         if not rest:
             return "and no question after them"
         if request.lora_request or request.prompt_embeds is not None:

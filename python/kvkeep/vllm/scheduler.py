@@ -1,14 +1,12 @@
 """Decides what to load and what to save. `request` is always vLLM's Request."""
 
 import itertools
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kvkeep import root_key
-from kvkeep.vllm.keys import Adapters, Chain
+from kvkeep.vllm.keys import Chain, Chains
 from kvkeep.vllm.lookups import Lookup, Lookups
 from kvkeep.vllm.messages import Load, Plan, Save
 
@@ -28,15 +26,12 @@ class _Progress:
 class CacheScheduler:
     """Saves run beside later steps, so their pages are pinned in `pool`, vLLM's BlockPool."""
 
-    def __init__(
-        self, lookups: Lookups, model: bytes, pool: Any, block_tokens: int, workers: int
-    ) -> None:
+    def __init__(self, lookups: Lookups, chains: Chains, pool: Any, workers: int) -> None:
         self._lookups = lookups
-        self._model = model
+        self._chains = chains
         self._pool = pool
-        self._block_tokens = block_tokens
+        self._block_tokens = chains.block_tokens
         self._workers = workers
-        self._adapters = Adapters()
         self._progress: dict[str, _Progress] = {}
         self._plan = Plan()
         self._loading: dict[str, bytes] = {}  # Each load's first key, by its request.
@@ -113,7 +108,7 @@ class CacheScheduler:
 
     def forget_weights(self) -> None:
         """They may have changed in memory, so what is stored from now on has keys of its own."""
-        self._model = root_key({"model": self._model, "reset": os.urandom(16)})
+        self._chains.forget_weights()
         for progress in list(self._progress.values()):
             self.finished(progress.request)
 
@@ -123,7 +118,7 @@ class CacheScheduler:
     def _progress_of(self, request: Any) -> _Progress:
         progress = self._progress.get(request.request_id)
         if progress is None or progress.preemptions != request.num_preemptions:
-            chain = Chain.of(request, self._model, self._adapters, self._block_tokens)
+            chain = self._chains.of(request)
             progress = _Progress(request, request.num_preemptions, chain)
             if chain and (keys := chain.keys(0, request.num_tokens // self._block_tokens)):
                 progress.lookup = self._lookups.start(keys)

@@ -10,7 +10,7 @@ from toy_engine import BLOCK, Request
 
 from kvkeep.engines.identity import canonical, check_load_format, folder_digest, loaded_digest
 from kvkeep.engines.settings import Settings, Unsupported
-from kvkeep.vllm.keys import Adapters, Chain
+from kvkeep.vllm.keys import Chains
 
 
 def weights(folder, data=b"weights", name="model.safetensors"):
@@ -31,16 +31,19 @@ def image(identifier, offset):
     return SimpleNamespace(identifier=identifier, mm_position=place)
 
 
-def keys(model=b"model", adapters=None, **fields):
-    request = Request([0] * 3 * BLOCK, **fields)
-    chain = Chain.of(request, model, adapters or Adapters(), BLOCK)
+def started(model=b"model", start_ns=None, hashes_media=True):
+    return Chains(model, BLOCK, start_ns or time.time_ns(), hashes_media)
+
+
+def keys(engine=None, **fields):
+    chain = (engine or started()).of(Request([0] * 3 * BLOCK, **fields))
     return chain and chain.keys(0, 3)
 
 
 def test_all_that_changes_the_kv_changes_the_keys(tmp_path):
     chains = [
         keys(),
-        keys(model=b"other"),
+        keys(started(b"other")),
         keys(cache_salt="name"),
         keys(cache_salt="name\udc80"),
         keys(lora_request=adapter(weights(tmp_path / "a"))),
@@ -60,13 +63,30 @@ def test_text_before_an_image_is_shared():
 
 
 def test_an_adapter_that_changes_under_its_id_or_name_is_not_cached(tmp_path):
-    adapters, folder = Adapters(), weights(tmp_path / "a")
-    old = keys(adapters=adapters, lora_request=adapter(folder))
+    folder, engine = weights(tmp_path / "a"), started()
+    old = keys(engine, lora_request=adapter(folder))
     assert old == keys(lora_request=adapter(shutil.copytree(folder, tmp_path / "b"), 7))
     weights(folder, b"new")
     for number, name in (1, "name"), (2, "name"), (1, "other"):
-        assert keys(adapters=adapters, lora_request=adapter(folder, number, name)) is None
-    assert keys(adapters=adapters, lora_request=adapter(folder, 3, "new")) not in (None, old)
+        assert keys(engine, lora_request=adapter(folder, number, name)) is None
+    assert keys(engine, lora_request=adapter(folder, 3, "new")) not in (None, old)
+
+
+def test_an_adapter_that_changes_before_its_first_request_shares_no_keys(tmp_path):
+    folder = weights(tmp_path / "a")
+    start_ns = (folder / "model.safetensors").stat().st_ctime_ns
+    engine, twin = started(start_ns=start_ns), started(start_ns=start_ns)
+    weights(folder, b"new")
+    own = keys(engine, lora_request=adapter(folder))
+    assert own and own == keys(engine, lora_request=adapter(folder))
+    assert own != keys(engine, lora_request=adapter(folder, 2, "loaded later"))
+    assert own not in [keys(other, lora_request=adapter(folder)) for other in (twin, started())]
+
+
+def test_images_that_the_engine_only_counts_are_not_cached():
+    engine = started(hashes_media=False)
+    assert keys(engine, mm_features=[image("renderer0-mm-1-image-0", 0)]) is None
+    assert keys(engine) == keys()
 
 
 def test_what_keys_cannot_cover_is_not_cached(tmp_path):

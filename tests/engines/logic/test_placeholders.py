@@ -9,6 +9,7 @@ from kvkeep.vllm.messages import PortableLoad
 from kvkeep.vllm.portable_scheduler import PortableScheduler
 
 PLACEHOLDERS = [*range(100, 116)] * 3 + [100, 101]
+UNLISTED = [100, *range(201, 216)] * 3
 REAL = [*range(40)]
 QUESTION = [7, 8, 9]
 
@@ -16,8 +17,8 @@ QUESTION = [7, 8, 9]
 @pytest.fixture
 def scheduler():
     contexts = [
-        SimpleNamespace(ids=PLACEHOLDERS, placeholders=True),
-        SimpleNamespace(ids=REAL, placeholders=False),
+        SimpleNamespace(ids=PLACEHOLDERS, placeholders=True, after_question=[100]),
+        SimpleNamespace(ids=REAL, placeholders=False, after_question=[100]),
     ]
     return PortableScheduler(contexts, 16, shares=True)
 
@@ -41,6 +42,9 @@ def test_what_the_engine_lacks_is_loaded(scheduler, local):
         (PLACEHOLDERS, {}),
         (PLACEHOLDERS[:-1] + QUESTION, {}),
         (PLACEHOLDERS[:16] + QUESTION, {}),
+        (PLACEHOLDERS[-17:] + QUESTION, {}),
+        (PLACEHOLDERS[-13:-6] + QUESTION, {}),
+        (UNLISTED + QUESTION, {}),
         ([1, *PLACEHOLDERS, *QUESTION], {}),
         (PLACEHOLDERS + QUESTION + PLACEHOLDERS, {}),
         (REAL + PLACEHOLDERS + QUESTION, {}),
@@ -55,7 +59,7 @@ def test_a_prompt_that_would_compute_them_fails(scheduler, prompt, fields):
 
 
 def test_text_is_loaded_where_it_can_be_and_else_computed(scheduler):
-    for prompt in QUESTION, REAL, REAL[:-1] + QUESTION:
+    for prompt in QUESTION, REAL, REAL[:-1] + QUESTION, [100, *REAL], [5] * 40:
         assert load_of(scheduler, Request(prompt)) == (0, [])
     assert load_of(scheduler, Request(PLACEHOLDERS + REAL), 64) == (0, [])
     assert load_of(scheduler, Request(REAL + QUESTION))[0] == 40

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from kvkeep import HostPages, Strided, root_key
 from kvkeep.engines.movers import HostMover
+from kvkeep.vllm.keys import Chains
 from kvkeep.vllm.lookups import Lookups
 from kvkeep.vllm.scheduler import CacheScheduler
 from kvkeep.vllm.worker import CacheWorker
@@ -80,7 +81,7 @@ class ToyEngine:
             for rank, mover in enumerate(self.movers)
         ]
         lookups = Lookups(sidecar.client(600), self.ranks[::copies], patience)
-        self.scheduler = CacheScheduler(lookups, b"model", self.pool, BLOCK, ranks)
+        self.scheduler = CacheScheduler(lookups, Chains(b"model", BLOCK, 0, True), self.pool, ranks)
         self.requests = {}
         self.loading = {}
         self.saves = []

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from llama_server import call, serving, write_gguf
 
@@ -68,6 +70,16 @@ def test_other_weights_are_refused(tiny, make_tiny):
     about = llama_cpp.read_slot(tiny.export("full", "llama.cpp"))
     with pytest.raises(PortableError, match="other weights in"):
         llama_cpp.check_gguf(about, write_gguf(make_tiny("qwen3", seed=1)))
+
+
+def test_new_weights_at_the_servers_path_are_refused(tiny, make_tiny, tmp_path):
+    file = shutil.copyfile(write_gguf(tiny), tmp_path / "model.gguf")
+    with serving(tiny) as url:
+        context = llama_cpp.Context(tiny.export(TENTH, "llama.cpp"), tiny.encode, url, gguf=file)
+        assert context.ask(QUESTION, **LETTERS)["content"]
+        shutil.copyfile(write_gguf(make_tiny("qwen3", seed=1)), file)
+        with pytest.raises(PortableError, match="other weights in"):
+            context.ask(QUESTION, **LETTERS)
 
 
 def test_no_answer_comes_from_placeholders(tiny, monkeypatch):

@@ -6,16 +6,19 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
 from huggingface_hub import snapshot_download
 from servers import ROOT, eventually
+from sglang.srt.managers.scheduler_components.weight_updater import SchedulerWeightUpdaterManager
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorageConfig, HiCacheStorageExtraInfo
 from sglang.srt.mem_cache.memory_pool import MHATokenToKVPool, MLATokenToKVPool
 from sglang.srt.mem_cache.pool_host.mha import MHATokenToKVPoolHost
 from sglang.srt.mem_cache.pool_host.mla import MLATokenToKVPoolHost
 from sglang.srt.mem_cache.storage import StorageBackendFactory
+from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
 from sglang.srt.runtime_context import get_context
 
 from kvkeep.engines.settings import Unsupported
@@ -42,6 +45,7 @@ def weights(tmp_path, monkeypatch):
     path = tmp_path / "model" / "model.safetensors"
     path.parent.mkdir()
     path.write_bytes(b"weights")
+    monkeypatch.setattr("kvkeep.sglang._weight_updates._seen", 0)
     # As if the engine's process had started after they were written.
     monkeypatch.setattr("psutil.Process.create_time", lambda _: 2**33)
     with get_context().override_server_args(model_path=str(path.parent)):
@@ -155,11 +159,16 @@ def test_keys_cover_the_weights_layout_type_and_rank(sidecar, weights):
     assert hits(ranks=2) == 0
 
 
-@pytest.mark.parametrize("how", ["update", "clear"])
+@pytest.mark.parametrize("how", ["update", "unversioned", "session", "clear"])
 def test_weights_that_change_in_memory_get_new_keys(sidecar, weights, how):
     made = filled(settings_for(sidecar), host_pool())
     if how == "update":
         get_context().override("test", model_path=str(weights.parent))
+    elif how == "unversioned":
+        SchedulerWeightUpdaterManager.record_weight_version_after_update(MagicMock(), None)
+    elif how == "session":
+        updater = MagicMock(device="cpu", get_model=torch.nn.Module)
+        assert WeightUpdater.end_weight_update(updater, run_post_load=False) is None
     else:
         made.clear()
     assert made.batch_exists(KEYS) == 0 and made.requires_rank_local_backup

@@ -39,7 +39,8 @@ def export(folder):
     answer = model.generate(prompt, past_key_values=cache, max_new_tokens=8, eos_token_id=None)
     unused = ["policy", "tokens", "family", "weight_samples", "before_question", "trims_question"]
     description = json.dumps(
-        dict.fromkeys([*unused, "after_question", "stop_ids"])
+        dict.fromkeys([*unused, "stop_ids"])
+        | {"after_question": PLACEHOLDERS[:1]}
         | {"version": 1, "name": "notes", "model": "first", "weights": weights_digest(folder).hex()}
         | {"layers": 2, "kv_heads": 2, "head_size": 64, "ids": PLACEHOLDERS, "placeholders": True}
         | {"rope_frequencies": model.model.rotary_emb.inv_freq.tolist(), "rope_gain": 1}
