@@ -11,8 +11,13 @@
 namespace kvkeep {
 namespace {
 
+// The smallest that is near lossless on its own. After a compaction, even widths do better for
+// their bytes, since `bits=` gives its wide codes to the heads that keep most.
+constexpr std::string_view kQuantAlone = "quant:bits=3";
+constexpr std::string_view kQuantStacked = "quant:k4v4";
+
 // What `auto` may choose, from the largest to the smallest. These come first,
-constexpr std::string_view kQuantRungs[] = {"quant:k8v8", kDefaultPolicy};
+constexpr std::string_view kQuantRungs[] = {"quant:k8v8", kQuantAlone};
 // and then `surgeon` with these shares. The search starts at the second, and most often ends beside
 // it, so one pass fits the first three. A second pass fits the others.
 constexpr double kKeeps[] = {0.2, 0.1, 0.05, 0.025, 0.0125};
@@ -21,11 +26,12 @@ constexpr int kKeepsInPass = 3;
 
 // For a ratio, `keep` is a power of this, so that chunks share a few policies.
 constexpr double kKeepStep = 0.8;
+constexpr int kStepOfQuantAlone = 1;  // At which a stack is as large as kQuantAlone.
 constexpr int kMaxRatioFits = 6;
 constexpr int kFewestEntries = 4;
 
 std::string compacting(double keep) {
-  return fmt::format("surgeon:keep={}+{}", keep, kDefaultPolicy);
+  return fmt::format("surgeon:keep={}+{}", keep, kQuantStacked);
 }
 
 // To two digits, as a person would type it.
@@ -115,9 +121,9 @@ class Search {
     const auto steps_to = [](double share) {
       return static_cast<int>(std::ceil(std::log(share) / std::log(kKeepStep)));
     };
-    const int last = std::max(1, steps_to(double(kFewestEntries) / full_.position()));
-    for (int fit = 0, step = 0; fit < kMaxRatioFits && excess(candidate) > 1 && step < last;
-         ++fit) {
+    int step = kStepOfQuantAlone;
+    const int last = std::max(step + 1, steps_to(double(kFewestEntries) / full_.position()));
+    for (int fit = 0; fit < kMaxRatioFits && excess(candidate) > 1 && step < last; ++fit) {
       step = std::min(last, step + steps_to(1 / excess(candidate)));
       // The template doesn't shrink, so the first guess is often a step or two short.
       if (fit == 0) study_.foresee({keep_of_step(step + 1), keep_of_step(step + 2)});
@@ -159,7 +165,7 @@ Result<Candidate> follow(const Goal& goal, Search& search, const Model& model, K
 
 Result<size_t> Goal::predict_bytes(const ModelConfig& config, int tokens) const {
   if (chooses() && ratio > 0) return size_t(double(full_cache_bytes(config, tokens)) / ratio);
-  KV_ASSIGN(const Policy likely, Policy::parse(chooses() ? kDefaultPolicy : policy));
+  KV_ASSIGN(const Policy likely, Policy::parse(chooses() ? kQuantAlone : policy));
   return likely.predict_bytes(config, tokens);
 }
 

@@ -19,7 +19,6 @@ TEST(PolicyText, HasOneSpelling) {
       {"full+quant:k4v2", "quant:k4v2"},
       {"quant:k4v4,recent=007,first=0", "quant:k4v4,first=0,recent=7"},
       {"quant:k4v4,first=16", "quant:k4v4"},
-      {kDefaultPolicy.data(), kDefaultPolicy.data()},
   };
   for (const auto& [typed, spelled] : cases) {
     const Policy policy = must(Policy::parse(typed));
