@@ -180,8 +180,12 @@ class Facade final : public TieredStore {
       std::vector<Key> keys = tier != nullptr ? tier->keys() : std::vector<Key>();
       std::erase_if(keys,
                     [&](const Key& key) { return !pinned_too && tiers_.disk->is_pinned(key); });
-      KV_ASSIGN(const size_t count, remove(keys));
-      removed += count;
+      constexpr size_t kBatchKeys = 16384;  // Bounds memory, and the wait of other writes.
+      for (size_t first = 0; first < keys.size(); first += kBatchKeys) {
+        const size_t batch = std::min(kBatchKeys, keys.size() - first);
+        KV_ASSIGN(const size_t count, remove(std::span(keys).subspan(first, batch)));
+        removed += count;
+      }
     }
     return removed;
   }

@@ -165,7 +165,8 @@ class Running final : public HttpServer {
 }  // namespace
 
 Result<std::unique_ptr<HttpServer>> HttpServer::start(Address& address, const std::string& token,
-                                                      const TlsFiles& tls, HttpRoutes routes) {
+                                                      const TlsFiles& tls,
+                                                      const HttpRoutes& routes) {
   std::unique_ptr<httplib::Server> server = std::make_unique<PlainServer>();
   if (!tls.certificate.empty()) {
     server = std::make_unique<httplib::SSLServer>(tls.certificate.c_str(), tls.key.c_str());

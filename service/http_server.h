@@ -23,7 +23,7 @@ class HttpServer {
  public:
   // Fills in the port if that was 0.
   static Result<std::unique_ptr<HttpServer>> start(Address& address, const std::string& token,
-                                                   const TlsFiles& tls, HttpRoutes routes);
+                                                   const TlsFiles& tls, const HttpRoutes& routes);
   virtual ~HttpServer() = default;
 };
 

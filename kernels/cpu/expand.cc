@@ -31,7 +31,7 @@ HWY_INLINE U32 load_codes(const std::byte* plane, int columns, int row, int colu
   } else {
     words = load_words(plane + 4 * layout.word_index(row, column));
   }
-  const int shift = PlaneLayout{kBits == 3 ? 4 : kBits, 0, 0}.code_shift(row);
+  const int shift = PlaneLayout{kBits + (kBits == 3), 0, 0}.code_shift(row);
   return hn::And(hn::ShiftRightSame(words, shift), hn::Set(kU32, (1U << kBits) - 1));
 }
 
