@@ -11,6 +11,8 @@ extern "C" const char* __tsan_default_suppressions() {
          "race:libgrpc.so\n"
          "race:libabsl_\n"
          "race:libupb.so\n"
-         "race:spoil_in_dram\n"                 // It plays failing memory, which takes no lock.
+         "race:CallOpClientRecvStatus::FinishOp\n"  // gRPC's own code, inlined from its headers.
+         "race:FakeDevice::Queue\n"  // A call orders the engine's copies and the server's.
+         "race:spoil_in_dram\n"      // It plays failing memory, which takes no lock.
          "race:kvstore/disk/uring_queue.cc\n";  // See tests/kvstore/sanitizer_settings.cc.
 }

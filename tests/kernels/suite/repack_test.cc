@@ -192,7 +192,7 @@ TEST_P(DeviceTest, RepackSteersKeyErrorsAwayFromTheQueries) {
       }
       return squared_error(got, expected);
     };
-    EXPECT_GT(error_under_queries(), size / 4 * gaussian_error(3));
+    EXPECT_GT(error_under_queries(), size / 4.0 * gaussian_error(3));
     target.feedback = reference::flatten(factor);
     target.feedback.resize(target.feedback.size() + size, 1);
     EXPECT_LT(error_under_queries(), 2 * gaussian_error(3));
