@@ -20,9 +20,6 @@ class Study;
 class Tiling;
 struct Coding;
 
-// The smallest policy that is near lossless on every test model; see docs/policies.md.
-inline constexpr std::string_view kDefaultPolicy = "quant:k4v4";
-
 // Calibration puts requests of at most this many tokens after a context.
 inline constexpr int kStudyRoom = 192;
 
