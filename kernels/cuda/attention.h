@@ -2,9 +2,8 @@
 // up to eight of them with a warp of the attend kernel, which takes every format, or 128 with a
 // block of the prefill kernel, which takes plain exact segments. A last kernel merges the partials.
 //
-// A head with bases has a part for each, and one for its other segments. The transform kernel first
-// takes its queries into the bases. Each part is then attended to and merged as if it were a head,
-// and the combine kernel takes the parts' outputs out of their bases and adds them up.
+// The transform kernel first takes a head's queries into each of its bases. Partials stay in the
+// channels of their segments until they are merged.
 #pragma once
 
 #include "kernels/cuda/launch.h"
@@ -23,14 +22,13 @@ KV_HOST_DEVICE constexpr int padded_head_size(int head_size) {
 }
 
 // The queries of one HeadBatch: query q is head q % group of the group, in token q / group. Its
-// partials are numbers first_partial + q * partials and on, those over rotated segments first.
+// partials are numbers first_partial + q * partials and on, those over exact segments last.
 struct HeadQueries {
   int first_token;
   int kv_head;
   int queries;
   int first_partial;
   int partials;
-  int rotated_partials;
 };
 
 // One segment for those queries. An item is a piece and as many queries as the kernel takes.
@@ -43,12 +41,18 @@ struct SegmentJob {
   int first_stored_query;  // With a basis: the row of AttendArgument::stored_queries.
 };
 
-// Query q's results over part p are in row first_row + p * head.queries + q.
-struct CombineJob {
+// A query's partials over the tiled segments of one basis. They start where the last part's end.
+struct MergePart {
+  const std::byte*
+      matrix;  // The output matrix, or in the last part null for the Hadamard rotation.
+  int64_t end;
+};
+
+// An item is a query.
+struct MergeJob {
   HeadQueries head;
-  int first_row;
-  int first_part;  // Among CombineArgument::bases. The first part has a basis.
-  int parts;
+  int first_part;  // Among MergeArgument::parts.
+  int parts;       // At least one, which may be empty.
 };
 
 // A partial is a weighted sum of values, not yet normalised, and its two statistics.
@@ -68,7 +72,7 @@ struct AttendArgument {
   StagedJobs<SegmentJob> jobs;
   const float* qkv;
   const float* frequencies;
-  float* stored_queries;  // [rows][head_size], scaled to give logits in base 2.
+  float* stored_queries;  // [rows][head_size]
   Partials partials;
   float* output;
   HeadShape shape;
@@ -76,19 +80,9 @@ struct AttendArgument {
 };
 
 struct MergeArgument {
-  StagedJobs<HeadQueries> heads;  // An item is a query.
+  StagedJobs<MergeJob> jobs;
+  const MergePart* parts;
   Partials partials;
-  float* output;
-  float* log_sum_exp;
-  HeadShape shape;
-  int unused = 0;
-};
-
-struct CombineArgument {
-  StagedJobs<CombineJob> jobs;
-  const std::byte* const* bases;  // Each part's, or null.
-  const float* part_outputs;      // [rows][head_size]
-  const float* part_log_sum_exps;
   float* output;
   float* log_sum_exp;
   HeadShape shape;
@@ -111,11 +105,8 @@ int resident_attend_warps(int head_size);
 Launch attend_launch(const AttendArgument& argument, bool plain, int items, int block_step);
 // For head sizes 64 and 128. A query with one partial gets its output here, and needs no merge.
 Launch prefill_launch(const AttendArgument& argument, int items);
-Launch merge_launch(const MergeArgument& argument, int queries, int most_partials);
-
-// How many items a job of either of these kernels has.
-int basis_items(int queries, int head_size);
-Launch transform_launch(const AttendArgument& argument, int items);
-Launch combine_launch(const CombineArgument& argument, int items);
+// An item of these two is a query. `bases` says whether any part has a matrix.
+Launch transform_launch(const AttendArgument& argument, int queries);
+Launch merge_launch(const MergeArgument& argument, int queries, int most_partials, bool bases);
 
 }  // namespace kvkeep::cuda

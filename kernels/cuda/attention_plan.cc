@@ -26,6 +26,13 @@ bool suits_prefill(const Attention& attention, const HeadBatch& head) {
          });
 }
 
+enum class Channels { kBasis, kRotated, kModel };
+
+Channels channels_of(const SegmentView& segment) {
+  if (segment.format.exact()) return Channels::kModel;
+  return segment.basis == nullptr ? Channels::kRotated : Channels::kBasis;
+}
+
 int64_t used_bytes(const SegmentView& segment) {
   return static_cast<int64_t>(segment_bytes(segment.format, round_up(segment.entries, kSlotStep)));
 }
@@ -44,10 +51,7 @@ int piece_entries(const SegmentView& segment, int64_t piece_bytes) {
 void AttentionPlan::make(const Attention& attention, int multiprocessors) {
   merge.clear();
   transform.clear();
-  merge_parts.clear();
-  combine.clear();
-  bases.clear();
-  stored_queries = 0;
+  parts.clear();
   plain = true;
   partials = 0;
   most_partials = 0;
@@ -74,9 +78,11 @@ int64_t AttentionPlan::add_heads(const Attention& attention, bool for_prefill, i
   jobs_.clear();
   for (const HeadBatch& head : attention.batch.heads) {
     if (suits_prefill(attention, head) != for_prefill) continue;
-    if (add_parts(attention, head, piece_bytes)) continue;
-    const HeadQueries queries = add_part(attention, head, nullptr, piece_bytes);
-    if (!for_prefill || queries.partials > 1) add_merge(queries, merge);
+    const MergeJob job = add_head(attention, head, piece_bytes);
+    if (for_prefill && job.head.partials == 1) continue;
+    merge.add(job, job.head.queries);
+    partials += job.head.queries * job.head.partials;
+    most_partials = std::max(most_partials, job.head.partials);
   }
 
   // The long pieces fill the GPU by themselves. Short ones go first, to be gone before those end.
@@ -92,73 +98,48 @@ int64_t AttentionPlan::add_heads(const Attention& attention, bool for_prefill, i
   return total_bytes;
 }
 
-HeadQueries AttentionPlan::add_part(const Attention& attention, const HeadBatch& head,
-                                    const std::byte* basis, int64_t piece_bytes) {
+MergeJob AttentionPlan::add_head(const Attention& attention, const HeadBatch& head,
+                                 int64_t piece_bytes) {
   const HeadShape shape = attention.batch.shape;
-  HeadQueries queries{head.first_token, head.kv_head, head.tokens * shape.group(), partials, 0, 0};
+  HeadQueries queries{head.first_token, head.kv_head, head.tokens * shape.group(), partials, 0};
   const size_t first_job = jobs_.size();
-  for (const bool exact : {false, true}) {
-    if (basis == nullptr) queries.rotated_partials = queries.partials;
+  const auto first_part = static_cast<int>(parts.size());
+  for (const Channels channels : {Channels::kBasis, Channels::kRotated, Channels::kModel}) {
     for (const SegmentView& segment : head.segments) {
-      if (segment.format.exact() != exact || segment.basis != basis || segment.entries == 0)
-        continue;
+      if (channels_of(segment) != channels || segment.entries == 0) continue;
       const bool own = attention.causal && &segment == &head.segments.back();
       const int entries = piece_entries(segment, piece_bytes);
       jobs_.push_back({segment, {}, own ? head.tokens : 0, entries, queries.partials, 0});
       queries.partials += ceil_div(segment.entries, entries);
       plain = plain && is_plain(segment);
+      if (channels == Channels::kModel) continue;
+      const std::byte* matrix = segment.basis;
+      if (matrix != nullptr) matrix += BasisLayout{shape.head_size}.output_offset();
+      if (std::ssize(parts) == first_part || parts.back().matrix != matrix)
+        parts.push_back({matrix});
+      parts.back().end = queries.partials;
     }
   }
-  const SegmentJob* transformed = nullptr;
-  for (SegmentJob& job : std::span(jobs_).subspan(first_job)) {
-    job.head = queries;
-    if (basis == nullptr) continue;
-    if (transformed != nullptr &&
-        transformed->segment.position_offset == job.segment.position_offset) {
-      job.first_stored_query = transformed->first_stored_query;
+  if (std::ssize(parts) == first_part) parts.push_back({});
+  const std::span<SegmentJob> jobs = std::span(jobs_).subspan(first_job);
+  for (SegmentJob& job : jobs) job.head = queries;
+  add_transforms(jobs);
+  return {queries, first_part, static_cast<int>(parts.size()) - first_part};
+}
+
+void AttentionPlan::add_transforms(std::span<SegmentJob> jobs) {
+  const SegmentJob* last = nullptr;
+  for (SegmentJob& job : jobs) {
+    if (job.segment.basis == nullptr) continue;
+    if (last != nullptr && last->segment.basis == job.segment.basis &&
+        last->segment.position_offset == job.segment.position_offset) {
+      job.first_stored_query = last->first_stored_query;
       continue;
     }
-    job.first_stored_query = stored_queries;
-    stored_queries += queries.queries;
-    transform.add(job, basis_items(queries.queries, shape.head_size));
-    transformed = &job;
+    job.first_stored_query = transform.items();
+    transform.add(job, job.head.queries);
+    last = &job;
   }
-  return queries;
-}
-
-bool AttentionPlan::add_parts(const Attention& attention, const HeadBatch& head,
-                              int64_t piece_bytes) {
-  const auto first_part = static_cast<int>(bases.size());
-  bool others = false;
-  for (const SegmentView& segment : head.segments) {
-    if (segment.entries == 0) continue;
-    if (segment.basis == nullptr) {
-      others = true;
-    } else if (std::find(bases.begin() + first_part, bases.end(), segment.basis) == bases.end()) {
-      bases.push_back(segment.basis);
-    }
-  }
-  if (std::ssize(bases) == first_part) return false;
-  if (others) bases.push_back(nullptr);
-
-  const HeadShape shape = attention.batch.shape;
-  CombineJob job{.first_row = merge_parts.items(), .first_part = first_part};
-  for (const std::byte* basis : std::span(bases).subspan(first_part)) {
-    job.head = add_part(attention, head, basis, piece_bytes);
-    ++job.parts;
-    HeadQueries part = job.head;
-    part.first_token = merge_parts.items() / shape.group();
-    part.kv_head = 0;
-    add_merge(part, merge_parts);
-  }
-  combine.add(job, basis_items(job.head.queries, shape.head_size));
-  return true;
-}
-
-void AttentionPlan::add_merge(const HeadQueries& queries, JobList<HeadQueries>& list) {
-  list.add(queries, queries.queries);
-  partials += queries.queries * queries.partials;
-  most_partials = std::max(most_partials, queries.partials);
 }
 
 }  // namespace kvkeep::cuda

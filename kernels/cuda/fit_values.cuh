@@ -1,80 +1,73 @@
-// The value plane's steps of kernels/tile_fit.h.
+// The value plane's steps of kernels/tile_fit.h. A row is a token, and a column a channel.
 #pragma once
 
 #include "kernels/cuda/plane_job.cuh"
 
 namespace kvkeep::cuda {
 
-// Visits this thread's row, each element times its column's gain.
-template <class Visit>
-KV_DEVICE void walk_row(const PlaneJob& job, const Fit& state, const Visit& visit) {
-  walk(state.by_columns, job.layout.rows, job.columns(),
-       [&](int column, float element) { visit(element * state.gains[column]); });
-}
-
-KV_DEVICE fit::RowStatistics row_statistics(const PlaneJob& job, const Fit& state) {
-  fit::RowStatistics row{0, 0, FLT_MAX, -FLT_MAX};
-  walk_row(job, state, [&](float x) {
-    row = {row.sum + x, row.squares + x * x, fminf(row.lowest, x), fmaxf(row.highest, x)};
-  });
-  return row;
-}
-
-KV_DEVICE void balance(const PlaneJob& job, const Fit& state) {
+KV_DEVICE void balance(const Elements& elements, FitLines& lines) {
   const int line = thread_index();
-  state.gains[line] = 1;
+  float sum = 0;
+  float squares = 0;
+  elements.walk_token([&](int /*channel*/, float x) {
+    sum += x;
+    squares += x * x;
+  });
+  if (line < kTileSlots) lines.spreads[line] = fit::row_spread(sum, squares, elements.channels);
   __syncthreads();
-  if (line < job.rows()) {
-    const fit::RowStatistics row = row_statistics(job, state);
-    state.spreads[line] = fit::row_spread(row.sum, row.squares, job.columns());
-  }
-  __syncthreads();
-  if (line < job.columns()) {
-    float squares = 0;
-    float overlap = 0;
-    walk(state.by_rows, job.layout.columns, job.rows(), [&](int row, float element) {
-      const float weighted = element * state.spreads[row].precision;
-      squares += weighted * element;
-      overlap += weighted * state.spreads[row].mean;
-    });
-    state.gains[line] = fit::column_gain(squares, overlap, job.rows());
-  }
+  float weighted_squares = 0;
+  float overlap = 0;
+  elements.walk_channel([&](int token, float element) {
+    const float weighted = element * lines.spreads[token].precision;
+    weighted_squares += weighted * element;
+    overlap += weighted * lines.spreads[token].mean;
+  });
+  lines.gains[line] = fit::column_gain(weighted_squares, overlap, elements.tokens);
   __syncthreads();
 }
 
-KV_DEVICE void store_scales(const PlaneJob& job, float magnitude, const Fit& state) {
+// Leaves the gains that take an element to x.
+KV_DEVICE void store_scales(const PlaneJob& job, float magnitude, const Elements& elements,
+                            FitLines& lines) {
   const int line = thread_index();
   float peak = 0;
-  if (line < job.rows()) walk_row(job, state, [&](float x) { peak = fmaxf(peak, fabsf(x)); });
+  elements.walk_token(
+      [&](int channel, float x) { peak = fmaxf(peak, fabsf(x * lines.gains[channel])); });
   peak = block_max(peak);
-  if (line < job.layout.columns) {
-    const uint32_t scale = line < job.columns()
-                               ? pack_bf16(fit::column_scale(state.gains[line], peak, magnitude), 0)
-                               : 0;
+  if (line < job.channels()) {
+    const uint32_t scale = pack_bf16(fit::column_scale(lines.gains[line], peak, magnitude), 0);
     store_half(job.target + job.layout.scales_offset(), line, scale);
-    if (scale != 0) state.gains[line] = magnitude / bf16_of(scale, 0);
+    lines.gains[line] = magnitude / bf16_of(scale, 0);
   }
   __syncthreads();
 }
 
-// Leaves the ranges that give the codes.
-KV_DEVICE void store_ranges(const PlaneJob& job, const Fit& state) {
+// Turns the elements into x. Leaves each token's centre in its range, and its inverse step beside.
+KV_DEVICE void store_ranges(const PlaneJob& job, const Elements& elements, FitLines& lines) {
   const int row = thread_index();
   const float middle = job.layout.middle_code();
   fit::Range range;
-  if (row < job.rows()) {
-    range = fit::initial_range(row_statistics(job, state), job.columns(), job.layout);
+  if (row < job.entries) {
+    fit::RowStatistics whole{0, 0, FLT_MAX, -FLT_MAX};
+    elements.change_token([&](int channel, float element) {
+      const float x = element * lines.gains[channel];
+      whole = {whole.sum + x, whole.squares + x * x, fminf(whole.lowest, x),
+               fmaxf(whole.highest, x)};
+      return x;
+    });
+    range = fit::initial_range(whole, job.channels(), job.layout);
     for (int round = fit::fit_rounds(job.layout.bits); round >= 0; --round) {
+      const float inverse_step = fit::inverse_step(range);
       fit::FitSums sums;
-      walk_row(job, state, [&](float x) {
-        const float c = fit::centred_code(x, range, middle);
+      elements.walk_token([&](int /*channel*/, float x) {
         const float y = x - range.centre;
-        sums = {sums.c + c, sums.squares + (round > 0 ? c * c : y * y), sums.y + y,
-                sums.cy + c * y};
+        const float c = Rounder(y * inverse_step, middle).centred(middle);
+        const float squared = round > 0 ? c : y;
+        sums = {sums.c + c, sums.squares + squared * squared, sums.y + y, sums.cy + c * y};
       });
-      state.ranges[row] = range;
-      range = round > 0 ? fit::refit(range, sums, job.columns(), middle)
-                        : fit::unshrunk(range, sums, job.columns(), middle);
+      lines.ranges[row] = {inverse_step, range.centre};
+      range = round > 0 ? fit::refit(range, sums, job.channels(), middle)
+                        : fit::unshrunk(range, sums, job.channels(), middle);
     }
   }
   if (row < job.layout.rows) {
@@ -85,11 +78,26 @@ KV_DEVICE void store_ranges(const PlaneJob& job, const Fit& state) {
   __syncthreads();
 }
 
-// Stores all but the codes. An element of by_rows times its gain rounds to its code in its range.
-KV_DEVICE void fit_values(const PlaneJob& job, float magnitude, const Fit& state) {
-  balance(job, state);
-  store_scales(job, magnitude, state);
-  store_ranges(job, state);
+KV_DEVICE void fit_values(const PlaneJob& job, float magnitude, const Elements& elements,
+                          FitLines& lines) {
+  balance(elements, lines);
+  store_scales(job, magnitude, elements, lines);
+  store_ranges(job, elements, lines);
+  if (thread_index() >= round_up(job.channels(), kLanes)) return;
+  for (int first = 0; first < job.layout.rows; first += kSlotStep) {
+    uint32_t codes[kSlotStep] = {};
+    if (first < job.entries) {
+      float run[kSlotStep];
+      elements.read_channel(min(thread_index(), job.channels() - 1), first, run);
+      KV_UNROLL
+      for (int i = 0; i < kSlotStep; ++i) {
+        const auto [inverse_step, centre] = lines.ranges[first + i];
+        const Rounder rounder((run[i] - centre) * inverse_step, job.layout.middle_code());
+        codes[i] = first + i < job.entries ? rounder.code() : 0;
+      }
+    }
+    store_codes(job, first, codes);
+  }
 }
 
 }  // namespace kvkeep::cuda

@@ -107,26 +107,33 @@ class GpuDevice final : public Device {
   }
 
   Status repack(std::span<const Repack> jobs) override {
-    JobList<Repack> planes;
+    JobList<Repack> tiles;
     int head_size = 0;
+    bool quantizes = false;
     for (const Repack& job : jobs) {
-      planes.add(job, 2 * job.target.used_tiles());
+      tiles.add(job, job.target.used_tiles());
       head_size = std::max<int>(head_size, job.target.format.head_size);
+      quantizes = quantizes || !job.target.format.exact();
     }
-    if (planes.items() == 0) return finish();
+    if (tiles.items() == 0) return take_failure();
     KV_TRY(check_head_size(head_size));
-    const int blocks =
-        std::min(planes.items(), kRepackBlocksPerMultiprocessor * gpu_->multiprocessors());
-    RepackArgument argument{.plane_floats = static_cast<int64_t>(kTileSlots) * head_size};
-    KV_ASSIGN(argument.jobs, planes.stage(*gpu_));
-    KV_ASSIGN(argument.planes, wide_.get<float>(*gpu_, 2 * argument.plane_floats * blocks));
-    KV_ASSIGN(const Buffer flag, allocate(sizeof(int)));
-    argument.not_finite = reinterpret_cast<int*>(flag.get());
-    gpu_->enqueue(repack_launch(argument, blocks));
-    int not_finite = 0;
-    KV_TRY(download(flag.get(), std::as_writable_bytes(std::span(&not_finite, 1))));
-    if (not_finite != 0) return fail(ErrorCode::kInvalid, "a key or a value is not finite");
-    return {};
+    if (!not_finite_) {
+      KV_ASSIGN(not_finite_, gpu_->allocate_pinned(sizeof(int)));
+    }
+    RepackArgument argument{.not_finite = reinterpret_cast<int*>(not_finite_.get())};
+    int blocks = 2 * tiles.items();
+    if (head_size > kLargestSharedHead) {
+      blocks = std::min(blocks, gpu_->multiprocessors());
+      argument.plane_floats = plane_floats(head_size);
+      KV_ASSIGN(argument.planes, wide_.get<float>(*gpu_, argument.plane_floats * blocks));
+    }
+    KV_ASSIGN(argument.jobs, tiles.stage(*gpu_));
+    gpu_->enqueue(repack_launch(argument, head_size, blocks));
+    if (!quantizes) return take_failure();  // Copies need not be waited for.
+    *argument.not_finite = 0;
+    KV_TRY(finish());
+    if (*argument.not_finite == 0) return {};
+    return fail(ErrorCode::kInvalid, "a key or a value is not finite");
   }
 
   Status score(const Scoring& scoring) override {
@@ -211,10 +218,8 @@ class GpuDevice final : public Device {
     Partials partials;
     KV_ASSIGN(partials.values, wide_.get<float>(*gpu_, plan_.partials * head_size));
     KV_ASSIGN(partials.weights, narrow_.get<PartialWeight>(*gpu_, plan_.partials));
-    const size_t part_rows = plan_.merge_parts.items();
-    KV_ASSIGN(
-        float* stored_queries,
-        in_bases_.get<float>(*gpu_, (plan_.stored_queries + part_rows) * head_size + part_rows));
+    KV_ASSIGN(float* stored_queries,
+              in_bases_.get<float>(*gpu_, plan_.transform.items() * head_size));
     AttendArgument argument{
         {},       batch.qkv,        batch.frequencies, stored_queries,
         partials, attention.output, batch.shape,       plan_.fits_in_l2 ? 1 : 0};
@@ -231,34 +236,18 @@ class GpuDevice final : public Device {
       gpu_->enqueue(prefill_launch(argument, items));
     }
     if (const int queries = plan_.merge.items(); queries > 0) {
-      KV_ASSIGN(const auto heads, plan_.merge.stage(*gpu_));
-      gpu_->enqueue(
-          merge_launch({heads, partials, attention.output, attention.log_sum_exp, batch.shape},
-                       queries, plan_.most_partials));
+      KV_ASSIGN(const auto jobs, plan_.merge.stage(*gpu_));
+      KV_ASSIGN(const std::byte* parts, gpu_->stage(std::as_bytes(std::span(plan_.parts))));
+      gpu_->enqueue(merge_launch({jobs, reinterpret_cast<const MergePart*>(parts), partials,
+                                  attention.output, attention.log_sum_exp, batch.shape},
+                                 queries, plan_.most_partials, plan_.transform.items() > 0));
     }
-    if (part_rows == 0) return {};
-    return queue_combine(attention, partials, stored_queries + plan_.stored_queries * head_size);
-  }
-
-  // `outputs` has room for the parts' outputs, and then their log-sum-exps.
-  Status queue_combine(const Attention& attention, const Partials& partials, float* outputs) {
-    const HeadShape shape = attention.batch.shape;
-    const int rows = plan_.merge_parts.items();
-    float* sums = outputs + static_cast<size_t>(rows) * shape.head_size;
-    KV_ASSIGN(const auto parts, plan_.merge_parts.stage(*gpu_));
-    gpu_->enqueue(
-        merge_launch({parts, partials, outputs, sums, {shape.group(), 1, shape.head_size}}, rows,
-                     plan_.most_partials));
-    KV_ASSIGN(const auto jobs, plan_.combine.stage(*gpu_));
-    KV_ASSIGN(const std::byte* bases, gpu_->stage(std::as_bytes(std::span(plan_.bases))));
-    gpu_->enqueue(combine_launch({jobs, reinterpret_cast<const std::byte* const*>(bases), outputs,
-                                  sums, attention.output, attention.log_sum_exp, shape},
-                                 plan_.combine.items()));
     return {};
   }
 
   std::unique_ptr<Gpu> gpu_;
   Status failure_;
+  Buffer not_finite_;  // On the host, where the quantizer writes it.
   // An operation needs at most one large and one smaller temporary, and the next reuses them.
   Scratch wide_;
   Scratch narrow_;

@@ -75,6 +75,12 @@ KV_DEVICE T load(const void* address) {
   return *static_cast<const T*>(address);
 }
 
+// The block's Launch::shared_bytes, aligned to 16.
+KV_DEVICE float* dynamic_shared() {
+  extern __shared__ float4 memory[];
+  return reinterpret_cast<float*>(memory);
+}
+
 // Copies 16 bytes to shared memory, in the background until this thread calls await_copies().
 KV_DEVICE void start_copy(const void* from, void* to) {
   const auto shared = static_cast<uint32_t>(__cvta_generic_to_shared(to));

@@ -14,6 +14,7 @@ struct Launch {
   const void* kernel = nullptr;
   int blocks = 0;
   int threads = 0;
+  int shared_bytes = 0;  // For dynamic_shared().
   alignas(8) std::array<std::byte, 96> argument{};
 
   bool operator==(const Launch&) const = default;

@@ -1,103 +1,155 @@
-// Merges one query's partials, by one block, and undoes the Hadamard rotation of those that have
-// it.
-#include <algorithm>
-#include <bit>
-
+// Merges one query's partials, by one block, and takes those of tiled segments back to the model's
+// channels.
+#include "kernels/cuda/basis.cuh"
 #include "kernels/cuda/piece.cuh"
 
 namespace kvkeep::cuda {
 namespace {
 
-constexpr int kMostMergeWarps = 16;
-constexpr int kLoadsInFlight = 32;  // For each lane.
+#ifndef LIF
+#define LIF 16
+#define MB 72
+#endif
+constexpr int kLoadsInFlight = LIF;  // For each lane.
 
-// A lane holds channels lane + 32 i, for i under Count.
+// What one warp has merged. A lane holds channels lane + 32 i, for i under Count.
 template <int Count>
-__global__ void __launch_bounds__(kMostMergeWarps* kLanes)
-    merge_kernel(const MergeArgument __grid_constant__ argument) {
-  constexpr int kPartialsInFlight = kLoadsInFlight / Count;
-  __shared__ PartialWeight warp_weights[kMostMergeWarps];
-  __shared__ float warp_values[kMostMergeWarps][Count * kLanes];
-  const Item<HeadQueries> item = find_item(argument.heads, block_index());
-  const auto head = load<HeadQueries>(item.job);
-  const HeadShape shape = argument.shape;
-  const size_t first = head.first_partial + item.index * head.partials;
-  await_earlier_kernels();
-
-  float top = -FLT_MAX;
-  float sum = 0;
-  float rotated[1][Count] = {};
+struct Merged {
+  PartialWeight weight{-FLT_MAX, 0};
   float plain[Count] = {};
-  for (int begin = warp_index() * kPartialsInFlight; begin < head.partials;
-       begin += block_warps() * kPartialsInFlight) {
-    PartialWeight weights[kPartialsInFlight];
-    float values[kPartialsInFlight][Count];
-    float highest = top;
-    KV_UNROLL
-    for (int p = 0; p < kPartialsInFlight; ++p) {
-      const size_t partial = first + min(begin + p, head.partials - 1);
-      weights[p] = load<PartialWeight>(argument.partials.weights + partial);
-      KV_UNROLL
-      for (int i = 0; i < Count; ++i) {
-        const int channel = min(lane_index() + i * kLanes, shape.head_size - 1);
-        values[p][i] = load<float>(argument.partials.values + partial * shape.head_size + channel);
-      }
-      highest = fmaxf(highest, weights[p].top);
-    }
-    const float decay = fast_exp2(top - highest);
-    top = highest;
-    sum *= decay;
+  float stored[1][Count] = {};  // In the channels of the current part.
+
+  KV_DEVICE void raise_top(float top) {
+    const float decay = fast_exp2(weight.top - top);
+    weight = {top, weight.sum * decay};
     KV_UNROLL
     for (int i = 0; i < Count; ++i) {
-      rotated[0][i] *= decay;
+      stored[0][i] *= decay;
       plain[i] *= decay;
     }
+  }
+
+  KV_DEVICE void undo_rotation(int head_size) {
+    hadamard(stored, head_size);
     KV_UNROLL
-    for (int p = 0; p < kPartialsInFlight; ++p) {
-      const float share = begin + p < head.partials ? fast_exp2(weights[p].top - top) : 0;
-      const float rotated_share = begin + p < head.rotated_partials ? share : 0;
-      sum += share * weights[p].sum;
+    for (int i = 0; i < Count; ++i) plain[i] += stored[0][i];
+  }
+
+  // Adds this warp's share of the partials from `begin` to `end`. From `first_plain` on, they are
+  // in the model's channels.
+  KV_DEVICE void add(const Partials& partials, int head_size, int begin, int first_plain, int end) {
+    constexpr int kAtOnce = kLoadsInFlight / Count;
+    KV_UNROLL_BY(1)
+    for (int first = begin + warp_index() * kAtOnce; first < end;
+         first += block_warps() * kAtOnce) {
+      const int own = first + lane_index() % kAtOnce;
+      const auto given = load<PartialWeight>(partials.weights + min(own, end - 1));
+      float values[kAtOnce][Count];
       KV_UNROLL
-      for (int i = 0; i < Count; ++i) {
-        rotated[0][i] += rotated_share * values[p][i];
-        plain[i] += (share - rotated_share) * values[p][i];
+      for (int p = 0; p < kAtOnce; ++p) {
+        const size_t partial = min(first + p, end - 1);
+        load_channels(partials.values + partial * head_size, head_size, values[p]);
+      }
+      raise_top(fmaxf(weight.top, warp_max(given.top)));
+      const float own_share = own < end ? fast_exp2(given.top - weight.top) : 0;
+      weight.sum += warp_sum(lane_index() < kAtOnce ? own_share * given.sum : 0);
+      KV_UNROLL
+      for (int p = 0; p < kAtOnce; ++p) {
+        const float share = shuffle(own_share, p);
+        const float stored_share = first + p < first_plain ? share : 0;
+        KV_UNROLL
+        for (int i = 0; i < Count; ++i) {
+          stored[0][i] += stored_share * values[p][i];
+          plain[i] += (share - stored_share) * values[p][i];
+        }
       }
     }
   }
-  hadamard(rotated, shape.head_size);
-  if (lane_index() == 0) warp_weights[warp_index()] = {top, sum};
-  KV_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    warp_values[warp_index()][lane_index() + i * kLanes] = rotated[0][i] + plain[i];
-  }
-  __syncthreads();
+};
 
-  const PartialWeight weight =
-      lane_index() < block_warps() ? warp_weights[lane_index()] : PartialWeight{-FLT_MAX, 0};
-  top = warp_max(weight.top);
-  sum = warp_sum(weight.sum * fast_exp2(weight.top - top));
-  const size_t row = output_row(head, item.index, shape);
-  for (int channel = thread_index(); channel < shape.head_size; channel += block_warps() * kLanes) {
-    float value = 0;
-    for (int warp = 0; warp < block_warps(); ++warp) {
-      value += fast_exp2(warp_weights[warp].top - top) * warp_values[warp][channel];
-    }
-    argument.output[row * shape.head_size + channel] = value / sum;
+// One vector and weight of each warp, for all of them to read.
+template <int Count>
+struct Exchange {
+  WarpVectors<Count> vectors;
+  PartialWeight weights[kMostVectorWarps];
+
+  // Lane w gets the weight of warp w.
+  KV_DEVICE PartialWeight share(PartialWeight weight, const float (&channels)[Count]) {
+    vectors.put(channels);
+    if (lane_index() == 0) weights[warp_index()] = weight;
+    __syncthreads();
+    return lane_index() < block_warps() ? weights[lane_index()] : PartialWeight{-FLT_MAX, 0};
   }
+};
+
+// With few registers a block fits beside the attending warps, and so can start before they end.
+template <int Count>
+__global__ void __maxnreg__(Count == 4 ? MB : 128)
+    merge_kernel(const MergeArgument __grid_constant__ argument) {
+  __shared__ Exchange<Count> stored, plain;
+  const Item<MergeJob> item = find_item(argument.jobs, block_index());
+  const auto job = load<MergeJob>(item.job);
+  const int head_size = argument.shape.head_size;
+  const int first = job.head.first_partial + item.index * job.head.partials;
+  const auto output = static_cast<unsigned>(output_row(job.head, item.index, argument.shape));
+  const int own_row = warp_index() * kRunRows;
+
+  Merged<Count> merged;
+  int begin = first;
+  KV_UNROLL_BY(1)
+  for (int index = 0;; ++index) {
+    const auto part = load<MergePart>(argument.parts + job.first_part + index);
+    MatrixRun<Count> run{};
+    if (part.matrix != nullptr && own_row < head_size) {
+      run.load_rows(part.matrix, head_size, own_row);
+    }
+    if (index == 0) await_earlier_kernels();
+
+    const bool is_last = index + 1 == job.parts;
+    const int end = first + static_cast<int>(part.end);
+    merged.add(argument.partials, head_size, begin, end, is_last ? first + job.head.partials : end);
+    if (part.matrix == nullptr) {
+      if (end > begin) merged.undo_rotation(head_size);
+      break;
+    }
+    if (index > 0) __syncthreads();
+    const PartialWeight warps = stored.share(merged.weight, merged.stored[0]);
+    merged.raise_top(warp_max(warps.top));
+    const float share = fast_exp2(warps.top - merged.weight.top);
+    KV_UNROLL_BY(1)
+    for (int row = own_row; row < head_size; row += block_warps() * kRunRows) {
+      if (row != own_row) run.load_rows(part.matrix, head_size, row);
+      run.add_product(stored.vectors.sum_run(row, share), merged.plain);
+    }
+    if (is_last) break;
+    KV_UNROLL
+    for (float& channel : merged.stored[0]) channel = 0;
+    begin = end;
+  }
+
+  const PartialWeight warps = plain.share(merged.weight, merged.plain);
+  const float top = warp_max(warps.top);
+  const float share = fast_exp2(warps.top - top);
+  const float sum = warp_sum(warps.sum * share);
+  plain.vectors.write_sums(__fdividef(share, sum), head_size,
+                           argument.output + size_t{output} * head_size);
   if (argument.log_sum_exp != nullptr && thread_index() == 0) {
-    argument.log_sum_exp[row] = top / kLog2E + logf(sum);
+    argument.log_sum_exp[output] = top / kLog2E + logf(sum);
   }
 }
 
 }  // namespace
 
-Launch merge_launch(const MergeArgument& argument, int queries, int most_partials) {
+Launch merge_launch(const MergeArgument& argument, int queries, int most_partials, bool bases) {
   constexpr int kWide = kMaxHeadSize / kLanes;
-  const bool wide = argument.shape.head_size > kMaxHeadSize / 2;
+  const int head_size = argument.shape.head_size;
+  const bool wide = head_size > kMaxHeadSize / 2;
   auto* kernel = wide ? merge_kernel<kWide> : merge_kernel<kWide / 2>;
-  const int in_flight = kLoadsInFlight / (wide ? kWide : kWide / 2);
-  const unsigned warps = std::min(ceil_div(most_partials, in_flight), kMostMergeWarps);
-  return make_launch(kernel, queries, static_cast<int>(std::bit_ceil(warps)) * kLanes, argument);
+  const int at_once = kLoadsInFlight / (wide ? kWide : kWide / 2);
+  const auto wanted = static_cast<int>(std::bit_ceil<unsigned>(ceil_div(most_partials, at_once)));
+  const int warps =
+      std::clamp(wanted, bases ? vector_warps(queries, head_size) : 1, kMostVectorWarps);
+  return make_launch(kernel, queries, warps * kLanes, argument);
 }
 
 }  // namespace kvkeep::cuda

@@ -1,24 +1,30 @@
-// Moves a block between one run of device memory and an engine's scattered pages.
+// Moves pages between the HBM pool and an engine's memory.
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
+
+#include "kernels/tile_layout.h"
 
 namespace kvkeep::cuda {
 
-// The addresses travel in the launch itself, which may hold 4 KB, so nothing has to be staged.
-struct PagesArgument {
-  static constexpr int kMostPages = 256;
-
-  uint64_t run;
-  uint64_t page_bytes;
-  bool to_pages;
-  uint64_t pages[kMostPages];
-};
-
-// A page takes ceil(page_bytes / kPageBlockBytes) blocks of kPageThreads threads.
 inline constexpr int kPageThreads = 256;
 inline constexpr size_t kPageBlockBytes = 16 << 10;
+
+// The addresses travel in the launch itself, which may hold 4 KB, so nothing has to be staged.
+struct PagesArgument {
+  static constexpr size_t kMostPages = 255;
+
+  size_t page_bytes;
+  struct {
+    const std::byte* from;
+    std::byte* to;
+  } pages[kMostPages];
+
+  // How many blocks of kPageThreads threads a page takes.
+  KV_HOST_DEVICE size_t page_blocks() const {
+    return (page_bytes + kPageBlockBytes - 1) / kPageBlockBytes;
+  }
+};
 
 const void* move_pages_kernel();
 

@@ -28,6 +28,27 @@ KV_DEVICE size_t output_row(const HeadQueries& head, int query, HeadShape shape)
   return query_offset(head, query, shape, shape.query_heads);
 }
 
+// Turns one channel of queries back by some positions.
+class BackTurn {
+ public:
+  KV_DEVICE BackTurn(const AttendArgument& argument, int positions, int channel) {
+    const int half = argument.shape.head_size / 2;
+    const bool low = channel < half;
+    partner_ = low ? channel + half : channel - half;
+    turn_ = rope_turn(low ? positions : -positions,
+                      load<float>(argument.frequencies + min(channel, partner_)));
+  }
+
+  // `element` is that channel of `query`.
+  KV_DEVICE float operator()(const float* query, float element) const {
+    return element * turn_.cosine + load<float>(query + partner_) * turn_.sine;
+  }
+
+ private:
+  int partner_;
+  Turn turn_;
+};
+
 struct PieceBounds {
   int first_query;
   int partial;  // Among each query's.

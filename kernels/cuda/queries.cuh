@@ -41,7 +41,7 @@ class alignas(16) Queries {
         turn_back(argument, job.segment.position_offset, rows, channels);
       }
       if (!stored && !exact) hadamard(channels, shape.head_size);
-      const float gain = stored ? 1 : kLog2E * rsqrtf(static_cast<float>(shape.head_size));
+      const float gain = kLog2E * rsqrtf(static_cast<float>(shape.head_size));
       if (exact) {
         store<true>(first, channels, gain, false);
       } else {
@@ -98,20 +98,13 @@ class alignas(16) Queries {
   static KV_DEVICE void turn_back(const AttendArgument& argument, int positions,
                                   const float* const (&rows)[kAtOnce],
                                   float (&channels)[kAtOnce][kLaneChannels]) {
-    const int half = argument.shape.head_size / 2;
     KV_UNROLL
     for (int i = 0; i < kLaneChannels; ++i) {
       const int channel = lane_index() + i * kLanes;
-      if (channel >= 2 * half) continue;
-      const bool low = channel < half;
-      const Turn turn =
-          rope_turn(low ? positions : -positions,
-                    load<float>(argument.frequencies + (low ? channel : channel - half)));
+      if (channel >= argument.shape.head_size) continue;
+      const BackTurn turn(argument, positions, channel);
       KV_UNROLL
-      for (int q = 0; q < kAtOnce; ++q) {
-        const auto partner = load<float>(rows[q] + channel + (low ? half : -half));
-        channels[q][i] = channels[q][i] * turn.cosine + partner * turn.sine;
-      }
+      for (int q = 0; q < kAtOnce; ++q) channels[q][i] = turn(rows[q], channels[q][i]);
     }
   }
 

@@ -5,17 +5,24 @@
 
 namespace kvkeep::cuda {
 
-inline constexpr int kRepackBlocksPerMultiprocessor = 3;
+// A plane's floats fit every card's shared memory up to this head size. Those of a wider head lie
+// in global scratch.
+inline constexpr int kLargestSharedHead = 128;
 
-// An item is a plane: the keys, then the values, of each of the target's used tiles.
+// Padded, so that threads that each read a token of their own meet in no bank.
+KV_HOST_DEVICE constexpr int token_floats(int head_size) { return head_size + 4; }
+constexpr int plane_floats(int head_size) { return kTileSlots * token_floats(head_size); }
+
+// An item is one of the target's used tiles.
 struct RepackArgument {
   StagedJobs<Repack> jobs;
-  float* planes;  // [blocks][2][plane_floats], for the rotated elements.
+  float* planes;  // [blocks][plane_floats] for wide heads, or null.
   int64_t plane_floats;
   int* not_finite;  // Set to 1 if an entry to be quantized isn't finite.
 };
 
-// The blocks share the items among themselves.
-Launch repack_launch(const RepackArgument& argument, int blocks);
+// `head_size` is the jobs' largest. Each plane needs a block, but those of wide heads share any
+// number.
+Launch repack_launch(const RepackArgument& argument, int head_size, int blocks);
 
 }  // namespace kvkeep::cuda

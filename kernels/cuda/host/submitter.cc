@@ -50,8 +50,14 @@ Status Submitter::issue_all(const std::vector<Command>& commands) {
 Status Submitter::issue(const Launch& launch) {
   cudaLaunchAttribute early_start{cudaLaunchAttributeProgrammaticStreamSerialization};
   early_start.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(launch.blocks), dim3(launch.threads), 0, stream_,
-                                  &early_start,        overlap_ ? 1U : 0U};
+  const cudaLaunchConfig_t config{
+      dim3(launch.blocks), dim3(launch.threads), static_cast<size_t>(launch.shared_bytes), stream_,
+      &early_start,        overlap_ ? 1U : 0U};
+  if (launch.shared_bytes > 0) {
+    KV_TRY(checked(cudaFuncSetAttribute(launch.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        launch.shared_bytes),
+                   "give a kernel its shared memory"));
+  }
   auto argument = launch.argument;
   void* arguments = argument.data();
   return checked(cudaLaunchKernelExC(&config, launch.kernel, &arguments), "launch a kernel");

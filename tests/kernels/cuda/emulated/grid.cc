@@ -2,6 +2,7 @@
 
 #include <boost/context/fiber.hpp>
 #include <boost/context/pooled_fixedsize_stack.hpp>
+#include <cmath>
 #include <vector>
 
 #include "base/result.h"
@@ -33,6 +34,7 @@ struct Thread {
 
 std::vector<Warp> warps;
 std::vector<Thread> threads;
+std::vector<float> shared_memory;
 Barrier block_barrier;
 bool advanced = false;  // In this round of all threads.
 bool awaited = false;
@@ -64,6 +66,7 @@ void run_block(const Launch& launch) {
   const auto kernel = reinterpret_cast<void (*)(const void*)>(const_cast<void*>(launch.kernel));
   warps.assign(blockDim.x / kLanes, {});
   threads.resize(blockDim.x);
+  shared_memory.assign(launch.shared_bytes / sizeof(float), NAN);
   for (Thread& thread : threads) {
     thread.resume = fiber(std::allocator_arg, stacks, [&](fiber&& scheduler) {
       thread.scheduler = std::move(scheduler);
@@ -117,6 +120,8 @@ void multiply_matrices(const Registers& mine, float (*widen)(uint16_t), float (&
   const auto& product = warps[threadIdx.x / kLanes].products[turn];
   for (int i = 0; i < 4; ++i) sums[i] += product[i / 2 * 64 + threadIdx.x % kLanes * 2 + i % 2];
 }
+
+float* dynamic_shared() { return shared_memory.data(); }
 
 void sync_block() {
   wait_at(block_barrier, blockDim.x, [] {});

@@ -28,6 +28,9 @@ const WarpRegisters& exchange(const Registers& mine);
 // The m16n8k16 matrix instruction. The registers are a's four and b's two.
 void multiply_matrices(const Registers& mine, float (*widen)(uint16_t), float (&sums)[4]);
 
+// Each block finds it full of NaNs.
+float* dynamic_shared();
+
 void sync_block();
 void note_awaited();
 

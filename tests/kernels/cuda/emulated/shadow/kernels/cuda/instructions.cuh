@@ -18,6 +18,7 @@
 #define KV_UNROLL_BY(count)
 #define __global__
 #define __launch_bounds__(...)
+#define __maxnreg__(count)
 #define __grid_constant__ &  // So that run_grid() can call any kernel with a pointer.
 #define __shared__ static    // Blocks run one at a time.
 
@@ -25,6 +26,7 @@ namespace kvkeep::cuda {
 
 using emulated::blockDim;
 using emulated::blockIdx;
+using emulated::dynamic_shared;
 using emulated::gridDim;
 using emulated::threadIdx;
 using std::isfinite;
@@ -36,6 +38,7 @@ inline void __syncwarp() { emulated::exchange({}); }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
 inline float __fdividef(float a, float b) { return a / b; }
+inline int __popc(uint32_t bits) { return std::popcount(bits); }
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 
 inline void sincospif(float x, float* sine, float* cosine) {
