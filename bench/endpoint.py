@@ -69,10 +69,14 @@ class Server:
 
 
 @contextmanager
-def serve(options: argparse.Namespace, *flags: str) -> Iterator[Server]:
+def serve(
+    options: argparse.Namespace, *flags: str, env: dict[str, str] | None = None
+) -> Iterator[Server]:
     command = [options.kvkeep, "serve", "--store", options.store, "--model", options.model]
     command += ["--http", "127.0.0.1:0", "--json", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             yield Server(process, options.store)
         finally:

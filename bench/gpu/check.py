@@ -67,6 +67,10 @@ def compared(what: str, ours: tuple[float, float], peer: tuple[float, str], boun
     return what, duration(seconds), beside, f"{peer[0] / seconds:.2f}×", share
 
 
+def failure(what: str) -> Row:
+    return what, "FAILED", "", "", ""
+
+
 def test_row(what: str, bundle: Path, launcher: list[str], names: str) -> Row:
     command = [*launcher, str(bundle / "cuda_test"), "--gtest_brief=1", f"--gtest_filter={names}"]
     done = subprocess.run(
@@ -76,7 +80,7 @@ def test_row(what: str, bundle: Path, launcher: list[str], names: str) -> Row:
     if done.returncode == 0 and passed and "SKIPPED" not in done.stdout:
         return what, f"{passed[1]} passed", "", "", ""
     print(done.stdout[-5000:], done.stderr[-2000:], file=sys.stderr)
-    return what, "FAILED", "", "", ""
+    return failure(what)
 
 
 def tests(bundle: Path, _: Ours) -> Iterator[Row]:
@@ -104,7 +108,7 @@ def attention_row(
 
 def attention(_: Path, ours: Ours) -> Iterator[Row]:
     shape = (32, 8, 128)
-    for bits in [(2, 2), (4, 2), (4, 4), (8, 8), (16, 16)]:
+    for bits in [(2, 2), (4, 2), (3, 3), (4, 4), (8, 8), (16, 16)]:
         yield attention_row(ours, shape, bits, 16, 32_000)
     for entries in [4_000, 16_000, 32_000, 128_000]:
         for bits in [(2, 2), (4, 2), (16, 16)]:
@@ -153,19 +157,25 @@ def store(_: Path, ours: Ours) -> Iterator[Row]:
 
 
 def connector(bundle: Path, _: Ours) -> Iterator[Row]:
-    from bench.gpu.connector import outcomes  # Only this part needs the client's libraries.
+    from bench.gpu.connector import outcomes  # Only the last parts need the client's libraries.
 
     for what, is_right, seconds, size in outcomes(bundle / "kvkeep", environment(bundle)):
         what = f"The vLLM connector loads {what}"
         peer = peers.pinned_upload(size), "pinned copy"
-        yield (
-            compared(what, (seconds, size), peer, False)
-            if is_right
-            else (what, "FAILED", "", "", "")
-        )
+        yield compared(what, (seconds, size), peer, False) if is_right else failure(what)
 
 
-PARTS = {part.__name__: part for part in [tests, sanitizer, attention, models, store, connector]}
+def commands(bundle: Path, _: Ours) -> Iterator[Row]:
+    from bench.gpu.commands import outcomes  # As above.
+
+    for what, is_right, seconds, beside in outcomes(bundle, environment(bundle)):
+        yield compared(what, (seconds, 0), beside, False) if is_right else failure(what)
+
+
+PARTS = {
+    part.__name__: part
+    for part in [tests, sanitizer, attention, models, store, connector, commands]
+}
 
 
 def main() -> int:
