@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "compress/quant/tiling.h"
 #include "kernels/cpu/expand.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/float16.h"
@@ -21,13 +22,11 @@ Error unsupported(fmt::format_string<Parts...> text, Parts&&... parts) {
   return Error{ErrorCode::kUnsupported, fmt::format(text, std::forward<Parts>(parts)...)};
 }
 
-Result<SegmentFormat> parse_widths(const std::string& policy) {
-  for (const int8_t key_bits : {2, 3, 4, 8}) {
-    for (const int8_t value_bits : {2, 3, 4, 8}) {
-      if (policy == fmt::format("quant:k{}v{}", key_bits, value_bits)) {
-        return quantized({}, key_bits, value_bits);
-      }
-    }
+Result<SegmentFormat> parse_format(std::string_view policy) {
+  constexpr std::string_view kMethod = "quant:";
+  if (policy.starts_with(kMethod)) {
+    const std::optional<Widths> widths = parse_widths(policy.substr(kMethod.size()));
+    if (widths) return quantized({}, widths->keys, widths->values);
   }
   return unsupported("blocks take quant:kNvM with N and M each 2, 3, 4 or 8, and not {:?}", policy);
 }
@@ -63,7 +62,7 @@ void gather_plane(const uint16_t* from, std::span<const uint32_t> rows,
 
 Result<TiledBlocks> TiledBlocks::make(const TileChoice& choice) {
   TiledBlocks blocks;
-  KV_ASSIGN(blocks.format_, parse_widths(choice.policy));
+  KV_ASSIGN(blocks.format_, parse_format(choice.policy));
   if (choice.dtype != "bfloat16" && choice.dtype != "float16") {
     return unsupported("tiles are made of bfloat16 or float16, and not {:?}", choice.dtype);
   }

@@ -93,8 +93,28 @@ Result<HostSegment> HostSegment::download(Device& device, const SegmentView& vie
   return segment;
 }
 
+HostSegment HostSegment::exact(SegmentFormat format, std::span<const float> keys,
+                               std::span<const float> values) {
+  KV_CHECK(format.exact() && !format.biased && keys.size() == values.size());
+  HostSegment segment(format, keys.size() / format.head_size);
+  for (int entry = 0, at = 0; entry < segment.entries(); ++entry) {
+    std::byte* tile = &segment.bytes_[segment.tile_offset(entry)];
+    const TileLayout layout = segment.view_.tile_layout(entry / kTileSlots);
+    for (int i = 0; i < format.head_size; ++i, ++at) {
+      keys_of(tile, layout).set(i, entry % kTileSlots, keys[at]);
+      values_of(tile, layout).set(entry % kTileSlots, i, values[at]);
+    }
+  }
+  return segment;
+}
+
 size_t HostSegment::tile_offset(int entry) const {
   return segment_bytes(view_.format, entry / kTileSlots * kTileSlots);
+}
+
+size_t HostSegment::bias_offset(int entry) const {
+  return tile_offset(entry) + view_.tile_layout(entry / kTileSlots).biases_offset() +
+         2 * (entry % kTileSlots);
 }
 
 HostSegment HostSegment::gather(std::span<const int> entries) const {
@@ -127,6 +147,16 @@ void HostSegment::get_value(int entry, std::span<double> value) const {
   std::ranges::copy(expanded, value.begin());
 }
 
+void HostSegment::get_all(float* keys, float* values) const {
+  const int size = view_.format.head_size;
+  cpu::expand(
+      {view_of(*this), 0, entries(), {keys, DataType::kF32, size}, {values, DataType::kF32, size}});
+}
+
+float HostSegment::bias(int entry) const {
+  return view_.format.biased ? from_fp16(read<uint16_t>(&bytes_[bias_offset(entry)])) : 0;
+}
+
 void HostSegment::take_keys(const HostSegment& tiled) {
   const int size = view_.format.head_size;
   std::vector<float> keys(kTileSlots * size);
@@ -155,8 +185,7 @@ void HostSegment::set_value(int entry, std::span<const double> value) {
 }
 
 void HostSegment::set_bias(int entry, float bias) {
-  const int offset = view_.tile_layout(entry / kTileSlots).biases_offset();
-  write(to_fp16(bias), &bytes_[tile_offset(entry) + offset + 2 * (entry % kTileSlots)]);
+  write(to_fp16(bias), &bytes_[bias_offset(entry)]);
 }
 
 Result<std::vector<Segment>> upload(Device& device, std::span<const HostSegment> segments) {

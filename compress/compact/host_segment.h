@@ -15,6 +15,10 @@ class HostSegment {
  public:
   static Result<HostSegment> download(Device& device, const SegmentView& view);
 
+  // Rounded to bf16, with no biases. Each list is [entries][head_size].
+  static HostSegment exact(SegmentFormat format, std::span<const float> keys,
+                           std::span<const float> values);
+
   // Of an exact segment: the entries in this order, exact and with biases of zero.
   HostSegment gather(std::span<const int> entries) const;
 
@@ -24,6 +28,9 @@ class HostSegment {
 
   // Vectors are in the model's own channels, whatever the format.
   void get_value(int entry, std::span<double> value) const;
+  // Each gets [entries][head_size].
+  void get_all(float* keys, float* values) const;
+  float bias(int entry) const;
   // Stores the nearest that the format, and a tile's ranges as they are, can hold.
   void set_value(int entry, std::span<const double> value);
   void set_bias(int entry, float bias);
@@ -35,6 +42,7 @@ class HostSegment {
   HostSegment(SegmentFormat format, int entries);
 
   size_t tile_offset(int entry) const;
+  size_t bias_offset(int entry) const;
 
   SegmentView view_;  // Without data.
   std::vector<std::byte> bytes_;

@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
+#include <climits>
 
+#include "compress/parse_number.h"
 #include "compress/split.h"
 
 namespace kvkeep::compact {
@@ -46,18 +47,10 @@ Settings defaults(Method method, bool published, bool portable) {
       .queries = Queries::kRepeatAndStudy, .published = true, .on_policy = true, .rounding = false};
 }
 
-template <class T>
-bool parse_number(std::string_view option, std::string_view key, T& number) {
-  if (!option.starts_with(key)) return false;
-  const char* end = option.data() + option.size();
-  const auto [stop, error] = std::from_chars(option.data() + key.size(), end, number);
-  return error == std::errc() && stop == end;
-}
-
 bool parse_size(std::string_view option, Settings& settings) {
   if (settings.keep != 0 || settings.entries != 0) return false;
-  if (parse_number(option, "keep=", settings.keep)) return settings.keep > 0 && settings.keep <= 1;
-  return parse_number(option, "entries=", settings.entries) && settings.entries > 0;
+  if (parse_number(option, "keep=", 0, 1, settings.keep)) return settings.keep > 0;
+  return parse_number(option, "entries=", 1, INT_MAX, settings.entries);
 }
 
 bool parse_option(std::string_view option, Settings& settings) {

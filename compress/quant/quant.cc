@@ -1,7 +1,6 @@
 #include "compress/quant/quant.h"
 
-#include <charconv>
-
+#include "compress/parse_number.h"
 #include "compress/quant/budget.h"
 #include "compress/split.h"
 
@@ -54,16 +53,6 @@ class Quant final : public Tiling {
   Widths widths_;
   double mean_bits_;
 };
-
-// Sets `number` if `option` is `key` and a number within the bounds.
-template <class Number>
-bool parse_number(std::string_view option, std::string_view key, int least, int most,
-                  Number& number) {
-  if (!option.starts_with(key)) return false;
-  const char* end = option.data() + option.size();
-  const auto [stop, error] = std::from_chars(option.data() + key.size(), end, number);
-  return error == std::errc() && stop == end && number >= least && number <= most;
-}
 
 }  // namespace
 
