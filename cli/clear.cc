@@ -18,8 +18,7 @@ class Clear : public Command {
     KV_ASSIGN(const uint64_t blocks, target.client
                                          ? target.client->clear(pinned_too_)
                                          : clear_folder_store(target.folder, pinned_too_));
-    console.print(
-        fmt::format("removed {} cached block{}\n", format_count(blocks), blocks == 1 ? "" : "s"));
+    console.print(fmt::format("removed {}\n", format_count(blocks, "cached block")));
     console.print_json(Json::object({{"blocks", blocks}}));
     return {};
   }

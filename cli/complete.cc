@@ -91,7 +91,7 @@ class Complete : public Command {
               offers_after(std::span(words_).first(words_.size() - 1), start.starts_with('-')));
     std::erase_if(offers, [&](const std::string& offer) { return !offer.starts_with(start); });
     for (const std::string& offer : offers) console.print(offer + '\n');
-    console.print_json(Json::list(offers, [](const std::string& offer) { return Json(offer); }));
+    console.print_json(Json::list(offers));
     return {};
   }
 

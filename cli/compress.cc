@@ -25,16 +25,6 @@ void print(Console& console, const CompressReport& report, const Table& table,
   console.print_json(Json::object(fields));
 }
 
-void declare_patterns(Options& options, std::string name, std::string help,
-                      std::vector<std::string>* patterns) {
-  const auto take = [patterns](const std::string& typed) -> Status {
-    if (typed.empty()) return fail(ErrorCode::kInvalid, "the value is empty");
-    patterns->push_back(typed);
-    return {};
-  };
-  options.custom(std::move(name), "PATTERN", std::move(help), take).repeats = true;
-}
-
 void declare_goal(Options& options, Goal* goal) {
   const auto take = [goal](const std::string& typed) -> Status {
     goal->policy = typed;
@@ -57,10 +47,10 @@ class Compress : public Command {
     options.text("--name", "NAME", "Replaces any context of this name", &request_.name).required =
         true;
     declare_model(options, &request_.model);
-    declare_patterns(options, "--include", "Read only files that match; may be repeated",
-                     &request_.filter.include);
-    declare_patterns(options, "--exclude", "Skip what matches; may be repeated",
-                     &request_.filter.exclude);
+    options.texts("--include", "PATTERN", "Read only files that match; may be repeated",
+                  &request_.filter.include);
+    options.texts("--exclude", "PATTERN", "Skip what matches; may be repeated",
+                  &request_.filter.exclude);
     declare_goal(options, &request_.goal);
     options.path("--certificate", "FILE", "Use the policy that it selects", &certificate_)
         .excludes = "--policy --max-kl --ratio";

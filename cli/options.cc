@@ -46,6 +46,15 @@ Option& Options::path(std::string name, std::string placeholder, std::string hel
   return option;
 }
 
+Option& Options::texts(std::string name, std::string placeholder, std::string help,
+                       std::vector<std::string>* values) {
+  Option& option =
+      custom(std::move(name), std::move(placeholder), std::move(help),
+             unless_empty([values](const std::string& typed) { values->push_back(typed); }));
+  option.repeats = true;
+  return option;
+}
+
 Option& Options::paths(std::string name, std::string help,
                        std::vector<std::filesystem::path>* values) {
   Option& option =

@@ -38,6 +38,8 @@ class Options {
   Option& text(std::string name, std::string placeholder, std::string help, std::string* value);
   Option& path(std::string name, std::string placeholder, std::string help,
                std::filesystem::path* value);
+  Option& texts(std::string name, std::string placeholder, std::string help,
+                std::vector<std::string>* values);
   Option& paths(std::string name, std::string help, std::vector<std::filesystem::path>* values);
 
   template <class T>

@@ -65,15 +65,4 @@ Json::Fields stored_fields(const ContextSummary& context) {
 
 std::string format_kl(double kl) { return fmt::format("{:.2g}", kl); }
 
-void print_speed(Console& console, const Speed& speed) {
-  console.print(format_table({{"speed", fmt::format("{:.1f} tokens/s", speed.tokens_per_second)},
-                              {"device", speed.device},
-                              {"weights", speed.random_weights ? "random" : "real"},
-                              {"cache", format_bytes(speed.cache_bytes)}}));
-  console.print_json(Json::object({{"tokens_per_second", speed.tokens_per_second},
-                                   {"device", speed.device},
-                                   {"random_weights", speed.random_weights},
-                                   {"cache_bytes", speed.cache_bytes}}));
-}
-
 }  // namespace kvkeep::cli

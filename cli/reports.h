@@ -3,7 +3,6 @@
 
 #include <string>
 
-#include "app/benchmark.h"
 #include "app/completion.h"
 #include "cli/console.h"
 #include "cli/format.h"
@@ -32,7 +31,5 @@ Table describe_stored(const ContextSummary& context);
 Json::Fields stored_fields(const ContextSummary& context);
 
 std::string format_kl(double kl);
-
-void print_speed(Console& console, const Speed& speed);
 
 }  // namespace kvkeep::cli

@@ -62,14 +62,8 @@ class Serve : public Command {
     options.path("--tls-key", "FILE", "Its key", &server_.tls.key);
     options.flag("--allow-plaintext", "Serve beyond loopback without TLS",
                  &server_.allow_plaintext);
-    options
-        .custom("--model", "MODEL", "Load only this one, and compress with it; may be repeated",
-                [this](const std::string& typed) -> Status {
-                  if (typed.empty()) return fail(ErrorCode::kInvalid, "the value is empty");
-                  serving_.models.push_back(typed);
-                  return {};
-                })
-        .repeats = true;
+    options.texts("--model", "MODEL", "Load only this one, and compress with it; may be repeated",
+                  &serving_.models);
     options.number("--batch", "The most requests to answer together", &serving_.batch, 1, 64);
     options.number("--queue", "The most that may wait beside those", &serving_.queue, 0, 128);
     declare_size(options, "--loaded", "For contexts and conversations in use", &loaded_)
