@@ -6,13 +6,12 @@ kvkeep_library(kvkeep_certify kvkeep_compress Boost::boost ICU::uc ZLIB::ZLIB ${
 # The time goes to the model, and these files take far longer to optimise than to run.
 target_compile_options(kvkeep_certify PRIVATE $<$<CONFIG:Release>:-O1>)
 
-# A certificate holds only for the code that decides what a policy keeps and how it is rounded.
+# A certificate holds only for the code that makes a policy's cache and answers from it.
 set(policy_patterns
-  compress/compact/* compress/policy.* compress/quant/* compress/study.* compress/portable/entries.*
-  compress/portable/key_fit.* kernels/tile_*.h kernels/*/attention_weights.* kernels/*/compaction.*
-  kernels/*/correlate.* kernels/*/dense.* kernels/*/descent.* kernels/*/expand.* kernels/*/fit_*
-  kernels/*/float_product.* kernels/*/plane_fit.* kernels/*/plane_job.* kernels/*/quantize.*
-  kernels/*/repack.* kernels/*/rotations.* kernels/*/score.*)
+  compress/compact/* compress/quant/* compress/portable/entries.* compress/portable/key_fit.*
+  compress/divergence.* compress/parse_number.h compress/policy.* compress/split.h compress/study.*
+  kernels/* kernels/*/* kernels/*/*/*
+  runtime/forward.* runtime/kv_cache.* runtime/segment.*)
 list(TRANSFORM policy_patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB policy_code CONFIGURE_DEPENDS ${policy_patterns})
 list(FILTER policy_code INCLUDE REGEX "[.](cc|cu|cuh|h)$")

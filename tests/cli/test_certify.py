@@ -10,6 +10,7 @@ from harness import EXAMPLES, REAL_MODEL, edit_json, write_random_weights
 
 # Five requests without an event meet it, in one family.
 LOOSE = ["--risk", 0.5, "--max-tokens", 4]
+SOURCE_SUFFIXES = {".cc", ".cu", ".cuh", ".h"}
 MARKUP = '<script>alert("x")</script></td><img src=x>&amp;'
 
 
@@ -253,10 +254,15 @@ def test_the_policy_code_is_what_decides_a_cache(certificate):
     root = Path(__file__).parents[2]
     listed = (root / "certify/CMakeLists.txt").read_text().split("set(policy_patterns")[1]
     patterns = listed.split(")")[0].split()
-    files = sorted((path for pattern in patterns for path in root.glob(pattern)), key=str)
+    matches = [path for pattern in patterns for path in root.glob(pattern)]
+    files = sorted((path for path in matches if path.suffix in SOURCE_SUFFIXES), key=str)
     assert all(any(root.glob(pattern)) for pattern in patterns)
-    quantizer = [path for path in root.glob("kernels/*/*.c*") if "fit::" in path.read_text()]
-    assert quantizer and set(quantizer) <= set(files)
+    # Attention reads the tiles, and whatever a method includes takes part in its result.
+    needed = set(root.glob("kernels/**/*"))
+    for path in files:
+        for header in re.findall(r'#include "(compress/.+)\.h"', path.read_text()):
+            needed |= set(root.glob(f"{header}.*"))
+    assert {path for path in needed if path.suffix in SOURCE_SUFFIXES} <= set(files)
     hashes = "".join(hashlib.sha256(path.read_bytes()).hexdigest() for path in files)
     found = json.loads(Path(certificate).read_text())["fingerprints"]["policy_code"]
     assert found == hashlib.sha256(hashes.encode()).hexdigest()
