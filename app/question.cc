@@ -28,6 +28,13 @@ std::string search_query(std::span<const Message> turns) {
   return fmt::format("{0} {0} {1}", turns.back().content, earlier->content);
 }
 
+std::optional<Policy> policy_for_turns(const Ruling& ruling) {
+  // Chunks under different policies have none in common.
+  const Result<Policy> policy = Policy::parse(ruling.policy);
+  if (!policy.ok() || !ruling.certificate.empty()) return std::nullopt;
+  return *policy;
+}
+
 }  // namespace
 
 bool is_blank(std::string_view text) { return is_utf8(text) && trim_start(text).empty(); }
@@ -91,9 +98,15 @@ Result<PosedQuestion> pose_to_chunks(Store& store, const Model& model, const Cha
 }
 
 Sealer sealer_for_turns(const Model& model, const Ruling& ruling) {
-  // Chunks under different policies have none in common.
-  const Result<Policy> policy = Policy::parse(ruling.policy);
-  return policy.ok() && ruling.certificate.empty() ? policy->sealer(model) : nullptr;
+  const std::optional<Policy> policy = policy_for_turns(ruling);
+  return policy ? policy->sealer(model) : nullptr;
+}
+
+Status calibrate_for_turns(const Model& model, const Ruling& ruling, const Progress& progress) {
+  if (const std::optional<Policy> policy = policy_for_turns(ruling)) {
+    KV_TRY(policy->quantizer(model, progress));
+  }
+  return {};
 }
 
 Status check_fit(const ModelConfig& config, int context_tokens, size_t own_tokens) {

@@ -47,6 +47,9 @@ Result<PosedQuestion> pose_to_chunks(Store& store, const Model& model, const Cha
 // quantize, or under a certificate, which measured exact questions.
 Sealer sealer_for_turns(const Model& model, const Ruling& ruling);
 
+// Reads or makes any calibration that this sealer would otherwise ask for in mid-answer.
+Status calibrate_for_turns(const Model& model, const Ruling& ruling, const Progress& progress);
+
 // Fails with kInvalid, in a message that starts with kTooLong, unless it fits the model's window.
 inline constexpr std::string_view kTooLong = "the prompt is too long";
 Status check_fit(const ModelConfig& config, int context_tokens, size_t own_tokens);

@@ -7,6 +7,7 @@
 
 #include "app/question.h"
 #include "base/machine.h"
+#include "compress/quant/calibrate.h"
 
 namespace kvkeep {
 namespace {
@@ -33,6 +34,7 @@ struct Scheduler::Job {
     settings.max_tokens = answer_limit(ready.ruling, settings.max_tokens);
     own_bytes = full_cache_bytes(
         config, std::min(tokens + settings.max_tokens, config.window - cached_tokens));
+    may_fill_tile = tokens + settings.max_tokens > kTileSlots;
     KV_TRY(cache.reserve(tokens + std::min(settings.max_tokens, kFirstAnswerTokens)));
     settings.on_text = [this](std::string_view text) {
       mailbox->add_text(text);
@@ -71,6 +73,7 @@ struct Scheduler::Job {
   Prepared ready;
   int cached_tokens;
   size_t own_bytes = 0;  // At its longest.
+  bool may_fill_tile = false;
   std::optional<Transcript> transcript;
   std::optional<Generator> generator;
   std::optional<WatchedQuestion> sample;
@@ -194,6 +197,11 @@ Result<std::unique_ptr<Scheduler::Job>> Scheduler::prepare(const Waiting& next) 
   if (!ready) return nullptr;
   auto job = std::make_unique<Job>(next, *std::move(ready));
   KV_TRY(job->start(inquiry.settings));
+  if (job->may_fill_tile) {
+    // It goes on if this client leaves, or impatient ones would have it start again for ever.
+    KV_TRY(
+        calibrate_for_turns(*job->ready.footing.model, job->ready.ruling, taking_turns(nullptr)));
+  }
   if (watch_.observe(job->ready.ruling)) {
     job->sample = {job->ready.model, inquiry.model, job->ready.commit_id,
                    job->ready.footing.holds.front(), inquiry.turns.front().content};
@@ -251,13 +259,14 @@ void Scheduler::note_loader() {
   stats_.context_loads = loader_.loads();
 }
 
-// For long work on this thread. After each chunk of a prefill, the batch gets as much time.
+// For long work on this thread. After each chunk of a prefill or layer of a calibration, the batch
+// gets as much time.
 Progress Scheduler::taking_turns(const Mailbox* waiter) {
   return [this, waiter, since = Stopwatch()](std::string_view stage, int64_t /*done*/,
                                              int64_t /*total*/) mutable -> Status {
     if (stopping_) return stopping();
     if (waiter != nullptr && waiter->abandoned()) return abandoned();
-    if (stage != "prefill") return {};
+    if (stage != "prefill" && stage != kCalibrationStage) return {};
     const double until = 2 * since.seconds();
     while (!jobs_.empty() && !stopping_ && since.seconds() < until) advance();
     since = {};

@@ -174,8 +174,7 @@ Result<std::vector<HeadCalibration>> calibrate(const Model& model,
     KV_TRY(forward.begin({&sequence, 1}, batch));
     KV_TRY(outputs.reserve(*model.device, ids.size() * shape.query_heads * shape.head_size));
     for (int layer = 0; layer < config.layers; ++layer) {
-      KV_TRY(
-          progress("calibrate the model", piece * config.layers + layer, pieces * config.layers));
+      KV_TRY(progress(kCalibrationStage, piece * config.layers + layer, pieces * config.layers));
       KV_TRY(forward.start_layer(batch, layer));
       forward.attend(batch, layer, outputs.data(), nullptr);
       const Reading reading{model, pool, cache, batch, layer, outputs.data()};
@@ -191,7 +190,7 @@ Result<std::vector<HeadCalibration>> calibrate(const Model& model,
       for (int head = 0; head < shape.kv_heads; ++head) cache.replace(layer, head, {});
     }
   }
-  KV_TRY(progress("calibrate the model", pieces * config.layers, pieces * config.layers));
+  KV_TRY(progress(kCalibrationStage, pieces * config.layers, pieces * config.layers));
   return heads;
 }
 

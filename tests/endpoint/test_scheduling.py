@@ -183,3 +183,16 @@ def test_a_context_chooses_no_folder_where_others_may_write_one(kvkeep, tiny, st
     for flags in [socket, ["--listen", "127.0.0.1:0", "--model", tiny]]:
         with serve(*flags) as server:
             assert server.text("docs", "Why?")
+
+
+def test_a_missing_calibration_is_made_before_an_answer_that_may_need_it(
+    kvkeep, stored, serve, tmp_path
+):
+    kvkeep.environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
+    calibrations = tmp_path / "cache/kvkeep/calibrations"
+    with serve() as server:
+        opening = server.text("docs", "Why?")[:1]
+        assert not calibrations.exists()
+        reply = server.chat("docs", "Why?", max_tokens=500, stop=[opening])
+        assert reply.usage.completion_tokens < 8
+        assert len(list(calibrations.iterdir())) == 1
