@@ -40,6 +40,16 @@ std::string_view name_of(std::string_view path) {
   return path.substr(path.rfind('/', path.size() - 2) + 1);
 }
 
+// Whether `test` holds for the path, or for one of its folders with their slash.
+template <class Test>
+bool any_part(std::string_view path, const Test& test) {
+  for (size_t end = 0; end < path.size();) {
+    end = std::min(path.find('/', end), path.size() - 1) + 1;
+    if (test(path.substr(0, end))) return true;
+  }
+  return false;
+}
+
 Result<std::vector<Entry>> list(const Entry& folder) {
   std::vector<Entry> entries;
   std::error_code error;
@@ -74,14 +84,11 @@ class Patterns {
 
   // The rules see a path's last part first, and so must be shown its folders one by one.
   bool match(std::string_view relative_path, std::string_view label) const {
-    const auto any_part = [](const IgnoreRules& rules, std::string_view path) {
-      for (size_t end = 0; end < path.size();) {
-        end = std::min(path.find('/', end), path.size() - 1) + 1;
-        if (rules.ignores(std::string(path.substr(0, end)))) return true;
-      }
-      return false;
+    const auto matches = [](const IgnoreRules& rules, std::string_view path) {
+      return any_part(path,
+                      [&](std::string_view part) { return rules.ignores(std::string(part)); });
     };
-    return given_ && (any_part(for_paths_, relative_path) || any_part(for_labels_, label));
+    return given_ && (matches(for_paths_, relative_path) || matches(for_labels_, label));
   }
 
  private:
@@ -265,7 +272,7 @@ Result<Sources> accept_sources(std::vector<SourceFile> sent) {
     }
     const std::string label = printable(file.label);
     Result<std::string> text = as_text(std::move(file.text));
-    if (is_secret_name(name_of(label))) {
+    if (any_part(label, [](std::string_view part) { return is_secret_name(name_of(part)); })) {
       sources.skipped.push_back({label, std::string(kSecretReason)});
     } else if (!text.ok() || holds_private_key(*text)) {
       sources.skipped.push_back({label, text.ok() ? "holds a private key" : text.error().message});

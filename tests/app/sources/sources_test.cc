@@ -181,6 +181,16 @@ TEST_F(SourcesTest, NamesAMissingPathOrWhyNothingIsUsable) {
   EXPECT_TRUE(fails_with(collect({"d"}), ErrorCode::kInvalid, "d/a.txt (not UTF-8 (UTF-16))"));
 }
 
+TEST_F(SourcesTest, SkipsSentFilesInAFolderOfSecrets) {
+  const Sources sources = must(accept_sources({{".kube/config", "token: a"},
+                                               {"home/.docker/contexts/meta.json", "{}"},
+                                               {"/.aws/config", "key = a"},
+                                               {"/kube/config", "text"}}));
+  ASSERT_EQ(sources.files.size(), 1);
+  EXPECT_EQ(sources.files[0].label, "/kube/config");
+  EXPECT_EQ(sources.skipped.size(), 3);
+}
+
 TEST_F(SourcesTest, StopsAtTheLimitOrWhenCancelled) {
   write({"d/a", "d/b", "d/c"});
   EXPECT_TRUE(collect({"d"}, {.total_bytes = 15}).ok());
