@@ -41,8 +41,8 @@ Result<portable::SlotLayout> slot_layout(const std::filesystem::path& like,
 
 }  // namespace
 
-Result<ContextSummary> export_for_engine(Store& store, const EngineExport& request,
-                                         const Progress& progress) {
+Result<Exported> export_for_engine(Store& store, const EngineExport& request,
+                                   const Progress& progress) {
   const bool slot = request.format == EngineFormat::kLlamaCpp;
   KV_TRY(check_replaceable(request.file,
                            slot ? portable::is_exported_slot : portable::is_exported_safetensors));
@@ -50,7 +50,8 @@ Result<ContextSummary> export_for_engine(Store& store, const EngineExport& reque
             OpenContext::open(store,
                               {.name = request.name,
                                .model = request.model,
-                               .device = {DeviceKind::kCpu, usable_cores()}},
+                               .device = {DeviceKind::kCpu, usable_cores()},
+                               .enforcement = request.enforcement},
                               progress));
   KV_ASSIGN(const portable::StockCache cache, as_stock_cache(context));
   KV_ASSIGN(const portable::SlotLayout layout, slot_layout(request.like, cache.config()));
@@ -71,7 +72,7 @@ Result<ContextSummary> export_for_engine(Store& store, const EngineExport& reque
   KV_ASSIGN(const std::string bytes, slot ? portable::encode_slot(cache, description, layout)
                                           : portable::encode_safetensors(cache, description));
   KV_TRY(replace_file(request.file, bytes));
-  return stored.summary;
+  return Exported{std::move(stored.summary), context.ruling().reason};
 }
 
 }  // namespace kvkeep

@@ -42,10 +42,7 @@ class Export : public Command {
 
   Status run(Console& console) override {
     KV_ASSIGN(const auto store, open_shared_store(store_, StoreUse::kRead));
-    KV_ASSIGN(const ContextSummary context,
-              format_ ? export_for_engine(*store, {name_, model_, file_, *format_, like_},
-                                          console.progress())
-                      : export_context(*store, name_, file_, console.progress()));
+    KV_ASSIGN(const ContextSummary context, write(*store, console));
     console.print(printable_line(fmt::format("exported {} to {}", name_, file_.string())));
     Json::Fields fields = stored_fields(context);
     fields.emplace_back("file", file_.string());
@@ -54,6 +51,15 @@ class Export : public Command {
   }
 
  private:
+  Result<ContextSummary> write(Store& store, Console& console) const {
+    if (!format_) return export_context(store, name_, file_, console.progress());
+    KV_ASSIGN(const Enforcement enforcement, make_enforcement({}, store_));
+    const EngineExport request{name_, model_, file_, *format_, like_, enforcement};
+    KV_ASSIGN(const Exported exported, export_for_engine(store, request, console.progress()));
+    note_fallback(console, exported.fallback_reason);
+    return exported.context;
+  }
+
   std::string name_;
   std::filesystem::path file_;
   std::optional<EngineFormat> format_;  // None for our own.

@@ -286,6 +286,20 @@ def test_a_plain_ask_checks_the_contexts_certificate(kvkeep, tiny, docs, certifi
     assert "no sound copy" in reason("--max-tokens", 1)
 
 
+def test_an_export_has_the_certified_policy_or_says_why_not(kvkeep, tiny, docs, certify, tmp_path):
+    policy = "surgeon:keep=0.25,portable"
+    given = certify("--policy", policy, "--scorer-command", "echo 1", "--device", "cpu")
+    compress = ["compress", docs, "--name", "c", "--model", tiny, "--device", "cpu"]
+    kvkeep.run(*compress, "--certificate", given["certificate"])
+    file = tmp_path / "c.safetensors"
+    export = ["export", "c", file, "--format", "safetensors"]
+    assert kvkeep.json(*export)["policy"] == policy
+    small = file.stat().st_size
+    shutil.rmtree(kvkeep.store / "certificates")
+    assert "no sound copy" in kvkeep.run(*export)[1]
+    assert file.stat().st_size > 2 * small
+
+
 def test_a_follow_up_gets_the_full_cache(kvkeep, tiny, docs, certificate, tmp_path):
     def chat(*how):
         kvkeep.run("compress", docs, "--name", "c", "--model", tiny, *how)
