@@ -26,6 +26,7 @@ struct CompressRequest {
   std::vector<std::filesystem::path> paths;
   std::string name;
   std::string model{kDefaultModel};
+  std::string revision;  // As in ModelRequest.
   SourceFilter filter;
   Goal goal;
   DeviceChoice device;

@@ -115,7 +115,7 @@ Result<CompressPlan> make_plan(const CompressRequest& request, const Progress& p
                                  ? *request.sent
                                  : collect_sources(request.paths, {}, progress, request.filter));
   KV_ASSIGN(ModelFiles model,
-            find_model({.model = request.model, .parts = ModelParts::kTokenizer}, progress));
+            find_model({request.model, request.revision, ModelParts::kTokenizer}, progress));
   KV_ASSIGN(Chat chat, load_chat(model));
   KV_ASSIGN(ContextPrompt prompt, chat.format.encode_context(render_sources(sources.files)));
 

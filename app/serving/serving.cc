@@ -56,6 +56,7 @@ Result<CompressReport> Serving::compress(SentContext sent, const Progress& progr
   }
   CompressRequest request{.name = sent.name,
                           .model = model->location.model,
+                          .revision = model->location.revision,
                           .goal = sent.goal.value_or(Goal()),
                           .device = settings_.device};
   KV_ASSIGN(request.sent, accept_sources(std::move(sent.files)));

@@ -1,7 +1,10 @@
 """Compress over gRPC, whose caller sends text and never names a file of the server's."""
 
+import shutil
+
 import grpc
 import pytest
+from harness import write_random_weights
 
 from kvkeep import SidecarError
 from kvkeep.v1 import contexts_pb2 as pb
@@ -47,3 +50,18 @@ def test_a_stream_that_is_cut_off_replaces_nothing(kvkeep, tiny, stored, serve):
             with pytest.raises(grpc.RpcError, match="marked last"):
                 call(iter([start.SerializeToString()]))
         assert server.grpc.contexts()[0].tokens == stored["tokens"]
+
+
+def test_compressing_keeps_to_the_revision_that_is_served(kvkeep, tiny, serve, tmp_path):
+    kvkeep.environment |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    cached = tmp_path / "hub/models--own--tiny"
+    served, newer = "a" * 40, "b" * 40
+    shutil.copytree(tiny, cached / "snapshots" / served)
+    write_random_weights(shutil.copytree(tiny, cached / "snapshots" / newer), seed=2)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(served)
+    with serve("--model", "own/tiny") as server:
+        (cached / "refs/main").write_text(newer)
+        server.grpc.compress("a", {"a": "Some text."}, policy="full")
+        assert server.text("a", "Why?")
+    assert kvkeep.json("show", "a")["model_folder"].endswith(served)
