@@ -37,6 +37,7 @@ class DocumentRun {
     const Stopwatch reading;
     KV_ASSIGN(Prefilled prefilled, Prefilled::read(subject_, prompt_.context));
     measures_.full = {.bytes = double(prefilled.full().bytes()), .seconds = reading.seconds()};
+    if (policies.size() > 1) prefilled.keep_samples();
     for (const Policy& policy : policies) {
       const Stopwatch compressing;
       Result<KvCache> cache = prefilled.under(policy);

@@ -52,6 +52,7 @@ class Answers {
   Status compress(const Policy& policy) {
     if (!prefilled_) {
       KV_ASSIGN(prefilled_, Prefilled::read(with_.subject, prompt_.context));
+      prefilled_->keep_samples();
     }
     if (!caches_.contains(policy.text())) caches_.emplace(policy.text(), prefilled_->under(policy));
     return {};

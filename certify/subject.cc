@@ -42,7 +42,6 @@ Result<Prefilled> Prefilled::read(const Subject& subject, const ContextPrompt& c
   KV_TRY(prefill(*subject.forward, full, context.tokens, progress));
   Study study(*subject.forward, context.tokens, context.template_tokens,
               chat_prompts(subject.format, subject.tokenizer), subject.threads);
-  study.keep_samples();
   return Prefilled(std::move(full), std::move(study));
 }
 

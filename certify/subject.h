@@ -52,6 +52,8 @@ class Prefilled {
                                 const Progress& progress = no_progress);
 
   const KvCache& full() const { return full_; }
+  // Worth its memory only where several policies follow. See Study.
+  void keep_samples() { study_.keep_samples(); }
   Result<KvCache> under(const Policy& policy, const Progress& progress = no_progress);
 
  private:
