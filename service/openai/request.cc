@@ -1,6 +1,7 @@
 #include "service/openai/request.h"
 
 #include <algorithm>
+#include <charconv>
 #include <limits>
 
 #include "runtime/json_value.h"
@@ -23,7 +24,8 @@ constexpr std::string_view kIgnored[] = {"user",
                                          "prompt_cache_retention",
                                          "parallel_tool_calls"};
 
-// Many clients always send these. They are taken with the values that ask for nothing.
+// Many clients always send these. They are taken with the values that ask for nothing, which are
+// written here as plain_spelling() gives them.
 constexpr std::pair<std::string_view, std::string_view> kNeutral[] = {
     {"n", "1"},
     {"best_of", "1"},
@@ -37,9 +39,11 @@ constexpr std::pair<std::string_view, std::string_view> kNeutral[] = {
     {"tools", "[]"},
     {"functions", "[]"},
     {"logit_bias", "{}"},
+    {"logit_bias", "[]"},
     {"tool_choice", R"("none")"},
     {"tool_choice", R"("auto")"},
     {"function_call", R"("none")"},
+    {"function_call", R"("auto")"},
     {"suffix", R"("")"},
     {"response_format", R"({"type":"text"})"},
     {"reasoning_effort", R"("none")"},
@@ -49,13 +53,29 @@ Error unsupported(std::string_view name, std::string_view how) {
   return fail(ErrorCode::kUnsupported, "{} {}", json_quoted(name.substr(0, 100)), how);
 }
 
+// JSON, with a number in its shortest form, no sign on zero, and no null in an object.
+std::string plain_spelling(const JsonValue& value) {
+  std::string json = value.json();
+  if (json.starts_with('{')) {
+    std::string members;
+    value.for_each_member([&](std::string_view name, const JsonValue& member) {
+      if (!member.present()) return;
+      members += (members.empty() ? "" : ",") + json_quoted(name) + ":" + member.json();
+    });
+    return "{" + members + "}";
+  }
+  double number = 0;
+  if (std::from_chars(json.data(), json.data() + json.size(), number).ec != std::errc())
+    return json;
+  return number == 0 ? "0" : fmt::format("{}", number);
+}
+
 Status check_parameter(std::string_view name, const JsonValue& value) {
   if (!value.present() ||
       std::ranges::count(kRead, name) + std::ranges::count(kIgnored, name) > 0) {
     return {};
   }
-  std::string given = value.json();
-  if (given.ends_with(".0")) given.resize(given.size() - 2);
+  const std::string given = plain_spelling(value);
   if (std::ranges::count(kNeutral, std::pair(name, std::string_view(given))) > 0) return {};
   for (const auto& [known, neutral] : kNeutral) {
     if (known == name) return unsupported(name, fmt::format("is supported only as {}", neutral));

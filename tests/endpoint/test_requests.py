@@ -44,6 +44,8 @@ def test_bad_json(server, body):
     [
         ("n", 2),
         ("frequency_penalty", 0.5),
+        ("presence_penalty", -1e-30),
+        ("presence_penalty", "0"),
         ("logit_bias", {"5": 100}),
         ("logprobs", True),
         ("tools", [{"type": "function"}]),
@@ -83,6 +85,23 @@ def test_what_asks_for_nothing_is_taken(server):
     saved = json.dumps(GOOD, indent=9000).replace("\n", "\r\n").encode("utf-8-sig")
     assert server.fetch(CHAT, saved, **form)[1]["choices"] == plain
     assert server.fetch(CHAT, GOOD, Range="bytes=0-5,0-")[1]["choices"] == plain
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        '"presence_penalty": -0.0',
+        '"frequency_penalty": -0',
+        '"min_p": 0E+3',
+        '"repetition_penalty": 10.00e-1',
+        '"logit_bias": []',
+        '"function_call": "auto"',
+        '"response_format": {"json_schema": null, "type": "t\\u0065xt"}',
+    ],
+)
+def test_asking_for_nothing_has_many_spellings(server, member):
+    status, reply = server.fetch(CHAT, f"{{{member}, {json.dumps(GOOD)[1:]}".encode())
+    assert status == 200 and reply["choices"] == server.fetch(CHAT, GOOD)[1]["choices"]
 
 
 def test_each_fault_has_its_status(server, tiny_original):
