@@ -57,7 +57,7 @@ class Facade final : public TieredStore {
     tiers_.leases.expire();
     std::vector<Tier::Held> held;
     for (const Key& key : chain) {
-      Tier::Held block = disk().find_published(key);
+      Tier::Held block = tiers_.disk->find_sparingly(key);
       if (!block) block = tiers_.dram.find_sparingly(key);
       if (!block && tiers_.hbm) block = tiers_.hbm->blocks().find_sparingly(key);
       if (!block) break;
@@ -125,7 +125,7 @@ class Facade final : public TieredStore {
 
   std::vector<Status> put_staged(std::span<const StagedPut> blocks, Backlog backlog, RunCut cut,
                                  const std::function<Status(size_t)>& prepare) override {
-    tiers_.leases.expire();  // The disk may need the room of a hold.
+    tiers_.leases.expire();  // So that eviction may choose their blocks.
     std::vector<BlockPut> links;
     for (const StagedPut& staged : blocks) links.push_back(staged.block);
     std::vector<Origin> origins = origins_of(links);

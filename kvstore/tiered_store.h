@@ -95,7 +95,8 @@ class TieredStore : public Store {
   virtual Lease lease(std::span<const Key> keys) = 0;
   // As lookup(), and keeps the prefix from eviction until release() or the end of the hold time.
   // It waits for no disk: a block is held there if it can be. The prefix ends early rather than
-  // leave less than a quarter of a pool free. Blocks in the remote tier alone count, unheld.
+  // leave less than a quarter of a pool unheld, or of the disk's room beside records and pins.
+  // Blocks in the remote tier alone count, unheld.
   virtual PrefixHold hold(std::span<const Key> chain) = 0;
   // Ignores an unknown or expired lease.
   virtual void release(uint64_t lease_id) = 0;

@@ -59,7 +59,7 @@ Status DiskTier::add(Draft& draft, std::span<const NewBlock> blocks, BlockIo& io
     forget_(written->key());
     const std::lock_guard lock(mutex_);
     Claim& claim = claims_[written->key()];
-    claim.block = *std::move(written);
+    set_block(claim, *std::move(written));
   }
   return {};
 }
@@ -144,6 +144,7 @@ void DiskTier::unclaim(std::span<const BlockRef> blocks) {
     Claim& claim = claims_.at(block.key);
     if (--claim.records > 0 || claim.pinned) continue;
     if (Tier::Held stored = blocks_.find(block.key)) freed.push_back(std::move(stored));
+    set_block(claim, {});
     claims_.erase(block.key);
   }
   give_back(std::move(freed));

@@ -60,7 +60,7 @@ Status DiskTier::load() {
     const uint64_t end = end_of(placement->extents);
     if (end > file_end && !even_if_cut_off) return {};
     blocks_.with_space([&](Space& space) { space.resize(std::max(space.end(), end)); });
-    claims_[key].block = blocks_.restore(key, *placement);
+    set_block(claims_[key], blocks_.restore(key, *placement));
     claimed_end = std::max(claimed_end, end);
     return {};
   };
@@ -269,7 +269,7 @@ std::vector<Status> DiskTier::set_pinned(std::span<const Key> keys, bool pinned)
     if (block.erased()) continue;  // It turned out unreadable just now.
     Claim& claim = claims_[block.key()];
     claim.pinned = true;
-    claim.block = std::move(block);
+    set_block(claim, std::move(block));
   }
   return results;
 }
@@ -285,7 +285,15 @@ void DiskTier::unpin(const Key& key) {
   const auto claim = claims_.find(key);
   if (claim == claims_.end()) return;
   claim->second.pinned = false;
-  if (claim->second.records == 0) claims_.erase(claim);
+  if (claim->second.records > 0) return;
+  set_block(claim->second, {});
+  claims_.erase(claim);
+}
+
+void DiskTier::set_block(Claim& claim, Tier::Held block) {
+  if (claim.block) claimed_bytes_ -= round_up_to_page(claim.block.bytes());
+  claim.block = std::move(block);
+  if (claim.block) claimed_bytes_ += round_up_to_page(claim.block.bytes());
 }
 
 void DiskTier::give_back(std::vector<Tier::Held> blocks) {
@@ -319,9 +327,7 @@ void DiskTier::report(StoreStats& stats) const {
   stats.disk = blocks_.stats();
   const std::lock_guard lock(mutex_);
   stats.records = records_.size();
-  for (const auto& [key, claim] : claims_) {
-    if (claim.block) stats.pinned_bytes += round_up_to_page(claim.block.bytes());
-  }
+  stats.pinned_bytes = claimed_bytes_;
 }
 
 }  // namespace kvkeep

@@ -46,6 +46,8 @@ class DiskTier {
   Volume& volume() { return *volume_; }
   // To find blocks and read them. Only this class reserves or erases there.
   Tier& blocks() { return blocks_; }
+  // As Tier::find_sparingly(), in the room that records and pins leave.
+  Tier::Held find_sparingly(const Key& key) { return blocks_.find_sparingly(key, claimed_bytes_); }
   // Writes slow to a trickle while this is set.
   void set_reading(bool reading) { reading_ = reading; }
   // Drops a block that could not be read, but never a record's, and a pinned one only if damaged.
@@ -97,6 +99,7 @@ class DiskTier {
   Status sync_bytes();
   Status write_index(std::span<const IndexChange> changes, bool sync);
   Status replace_record(const std::string& name, Record* record);
+  void set_block(Claim& claim, Tier::Held block);
   std::vector<Key> claimed_only_by(std::span<const BlockRef> blocks) const;
   void unclaim(std::span<const BlockRef> blocks);
   void unpin(const Key& key);
@@ -108,6 +111,8 @@ class DiskTier {
   Tier blocks_;
   std::atomic<bool> reading_ = false;
   std::atomic<uint64_t> failed_syncs_ = 0;
+  std::atomic<uint64_t> claimed_bytes_ =
+      0;  // Of the claims' blocks, which only set_block() changes.
 
   WriteTurn turn_;
   std::vector<Key> stale_;  // Their block entries are rewritten with the next change.

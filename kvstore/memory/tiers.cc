@@ -118,6 +118,7 @@ void Tiers::store(Tier::Held& block, uint64_t checksum, const Origin& origin, Ba
 }
 
 std::vector<Status> Tiers::write_to_disk(std::span<const WriteBehind::Item> items, BlockIo& io) {
+  leases.expire();  // The disk may need the room of a hold.
   std::vector<NewBlock> blocks;
   for (const auto& [block, origin] : items) {
     blocks.push_back({block.key(), block.checksum(), origin, place_in(memory(), block), &block});

@@ -94,12 +94,13 @@ Tier::Held Tier::find_published(const Key& key) {
   return block && block.published() ? std::move(block) : Held();
 }
 
-Tier::Held Tier::find_sparingly(const Key& key) {
+Tier::Held Tier::find_sparingly(const Key& key, uint64_t kept_bytes) {
   const uint64_t id = key_id(key);
   const std::lock_guard lock(mutex_);
   Block* block = locate(key, id);
   if (block == nullptr || block->state != State::kPublished) return {};
-  const bool fits = held_bytes_ + footprint(block->extents()) <= rules_.limit_bytes / 4 * 3;
+  const uint64_t spared = (rules_.limit_bytes - std::min(kept_bytes, rules_.limit_bytes)) / 4;
+  const bool fits = held_bytes_ + footprint(block->extents()) + spared <= rules_.limit_bytes;
   return fits || block->holds > 0 ? hold(*block) : Held();
 }
 

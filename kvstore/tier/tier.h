@@ -95,8 +95,9 @@ class Tier {
   // The block, which may still be being filled, or nothing.
   Held find(const Key& key);
   Held find_published(const Key& key);
-  // Nothing, too, if this hold would take all that is held past three quarters of the limit.
-  Held find_sparingly(const Key& key);
+  // Nothing, too, if this hold would leave less than a quarter of the tier unheld. `kept_bytes` are
+  // held for good, and don't count as part of it.
+  Held find_sparingly(const Key& key, uint64_t kept_bytes = 0);
   std::vector<Key> keys() const;
   // Tells eviction of a get, and answers how the tier had the block.
   enum class Use { kAbsent, kResident, kPrefetched };

@@ -64,6 +64,39 @@ TEST_F(HoldingTest, HoldsShareBlocksAndLeaveAQuarterOfDramFree) {
   EXPECT_EQ(store_->hold({{some_key(99)}}).id, 0U);
 }
 
+TEST_F(HoldingTest, HoldsLeaveAQuarterOfTheDiskThatRecordsAndPinsDoNotTake) {
+  open(128);
+  must(save_content(*store_, "removed", some_content(8, kBlock, 1)));
+  must(save_content(*store_, "kept", some_content(92, kBlock, 2)));
+  must(store_->remove_record("removed"));
+  const Chain pinned(1, 4, kBlock), chain(100, 32, kBlock);
+  pinned.put_in(*store_);
+  for (const Status& status : store_->set_pinned(pinned.keys, true)) must(status);
+  chain.put_in(*store_);
+  must(store_->flush());
+  store_->drop_memory_tiers();
+  EXPECT_EQ(must(store_->stats()).pinned_bytes, 96 * kBlock);
+
+  EXPECT_EQ(store_->hold(chain.keys).blocks, 24U);
+  EXPECT_EQ(store_->hold(pinned.keys).blocks, 4U);
+  must(save_content(*store_, "new", some_content(8, kBlock, 3)));
+  EXPECT_EQ(must(store_->lookup(chain.keys)), 24U);
+}
+
+TEST_F(HoldingTest, APinGetsTheRoomOfAHoldWhoseTimeIsUp) {
+  open(8);
+  const Chain held(1, 6, kBlock), wanted(100, 1, 4 * kBlock);
+  held.put_in(*store_);
+  must(store_->flush());
+  EXPECT_EQ(store_->hold(held.keys).blocks, 6U);
+  wanted.put_in(*store_);
+  EXPECT_TRUE(fails_with(store_->set_pinned(wanted.keys, true)[0], ErrorCode::kExhausted));
+  must(store_->flush());
+  volume_->advance_time(2h);
+  must(store_->set_pinned(wanted.keys, true)[0]);
+  EXPECT_EQ(must(store_->stats()).pinned_bytes, 4 * kBlock);
+}
+
 TEST_F(HoldingTest, AStuckWriteFailsThoseWhoWaitForItAndNoReader) {
   open(128, 160ms);
   const Chain early(1, 4, kBlock), late(100, 40, kBlock);
