@@ -15,6 +15,11 @@ namespace {
 
 constexpr int kStrip = kSlotStep;
 
+// Rotated entries can be many times the largest float. So a plane with a scale or a centre above
+// kHuge is read times kShrink, and restored after the rotation.
+constexpr float kHuge = 0x1p100F;
+constexpr float kShrink = 0x1p-24F;
+
 struct Span {
   int first;
   int end;
@@ -35,6 +40,16 @@ HWY_INLINE U32 load_codes(const std::byte* plane, int columns, int row, int colu
   return hn::And(hn::ShiftRightSame(words, shift), hn::Set(kU32, (1U << kBits) - 1));
 }
 
+// Of `count` bf16, a multiple of 16.
+HWY_INLINE bool any_is_huge(const std::byte* numbers, int count) {
+  F32 largest = splat(0);
+  for (int i = 0; i < count; i += kLanes) {
+    largest = hn::Max(largest,
+                      hn::Abs(load_widened(reinterpret_cast<const hwy::bfloat16_t*>(numbers) + i)));
+  }
+  return !hn::AllFalse(kF32, largest > splat(kHuge));
+}
+
 class PlaneReader {
  public:
   // `ranges` has room for two numbers a row. An exact plane needs none. Centres that are not
@@ -43,6 +58,10 @@ class PlaneReader {
               bool scaled = true)
       : plane_(plane), layout_(layout), ranges_(ranges) {
     if (layout.exact()) return;
+    if (any_is_huge(plane + layout.scales_offset(), layout.columns) ||
+        (!scaled && any_is_huge(plane + layout.centres_offset(), layout.rows))) {
+      gain_ = kShrink;
+    }
     widen(reinterpret_cast<const hwy::float16_t*>(plane + layout.steps_offset()), 2 * layout.rows,
           ranges);
     for (float* step = ranges; step < ranges + layout.rows; step += kLanes) {
@@ -51,7 +70,18 @@ class PlaneReader {
     }
   }
 
-  // Writes a matrix of these rows and columns. The columns come in multiples of 16.
+  float gain() const { return gain_; }
+
+  // Takes the gain out of `count` numbers again. They saturate at the largest bf16.
+  void restore(float* numbers, int count) const {
+    if (gain_ == 1) return;
+    const F32 most = splat(0x1.FEp127F * kShrink);
+    for (int i = 0; i < count; i += kLanes) {
+      store(hn::Clamp(load(numbers + i), hn::Neg(most), most) * splat(1 / kShrink), numbers + i);
+    }
+  }
+
+  // Writes a matrix of these rows and columns, times gain(). The columns come in multiples of 16.
   void read(Span rows, Span columns, float* to) const {
     switch (layout_.bits) {
       case 2:
@@ -76,7 +106,8 @@ class PlaneReader {
     const int width = columns.end - columns.first;
     const auto* scales = reinterpret_cast<const hwy::bfloat16_t*>(plane + layout.scales_offset());
     for (int column = columns.first; column < columns.end; column += kLanes, to += kLanes) {
-      const F32 scale = kBits == kExactBits ? splat(1) : load_widened(scales + column);
+      const F32 scale =
+          kBits == kExactBits ? splat(1) : load_widened(scales + column) * splat(gain_);
       const auto read_row = [&](int row) HWY_ATTR {
         const U32 codes = load_codes<kBits>(plane, layout.columns, row, column);
         store(kBits == kExactBits
@@ -98,6 +129,7 @@ class PlaneReader {
   const std::byte* plane_;
   PlaneLayout layout_;
   const float* ranges_;  // Each row's step, and then each row's element of code 0.
+  float gain_ = 1;
 };
 
 // [rows][depth] times [depth][columns]. Rows come in fours, and columns in multiples of 16.
@@ -182,13 +214,14 @@ class Expander {
       const PlaneReader plane(tile, layout.keys(), ranges_, scaled);
       for (int first = slots.first & -kStrip; first < slots.end; first += kStrip) {
         plane.read({0, size_}, {first, first + kStrip}, strip_);
-        if (!scaled) add_centres(tile, layout, first);
+        if (!scaled) add_centres(tile, layout, first, plane.gain());
         if (job_.segment.basis != nullptr) {
           multiply(matrix_, strip_, size_, size_, kStrip, spare_);
           std::swap(strip_, spare_);
         } else if (!layout.format.exact()) {
           hadamard_columns(size_, kStrip, strip_);
         }
+        plane.restore(strip_, kStrip * size_);
         write(job_.keys, false, within_strip(slots, first), first_entry + first);
       }
     });
@@ -210,6 +243,7 @@ class Expander {
           for (int slot = used.first; slot < used.end; ++slot)
             hadamard(size_, strip_ + slot * size_);
         }
+        plane.restore(strip_, kStrip * size_);
         write(job_.values, true, used, first_entry + first);
       }
     });
@@ -238,13 +272,14 @@ class Expander {
         .read({0, size_}, {0, size_}, matrix_);
   }
 
-  void add_centres(const std::byte* tile, TileLayout layout, int first_slot) const {
+  void add_centres(const std::byte* tile, TileLayout layout, int first_slot, float gain) const {
     const auto* weights =
         reinterpret_cast<const hwy::bfloat16_t*>(tile + layout.centre_weights_offset());
     const std::byte* centres = tile + layout.keys().centres_offset();
     const bool shared = layout.format.key_centres == KeyCentres::kShared;
     for (int slot = 0; slot < kStrip; slot += kLanes) {
-      const F32 weight = shared ? splat(1) : load_widened(weights + first_slot + slot);
+      const F32 weight =
+          shared ? splat(gain) : load_widened(weights + first_slot + slot) * splat(gain);
       for (int channel = 0; channel < size_; ++channel) {
         const U32 pair = splat_word(centres + 2 * (channel & -2));
         float* const keys = strip_ + channel * kStrip + slot;

@@ -16,7 +16,8 @@ struct EntryTable {
 };
 
 // Entries come out in the model's own channels, whatever the format and basis, and rounded to the
-// nearest; fp16 saturates. Biases and the position offset are not applied.
+// nearest. fp16 saturates, and so does a tiled entry beyond bf16's range. Biases and the position
+// offset are not applied.
 struct Expansion {
   SegmentView segment;  // In host memory, as its basis is. Any alignment to 4 bytes will do.
   int first_entry = 0;
