@@ -301,14 +301,21 @@ class Facade final : public TieredStore {
     return found;
   }
 
-  Result<size_t> copy_next(BlockStream& stream, std::span<std::byte> into) {
-    KV_ASSIGN(const Tier::Held block, stream.take());
+  Result<size_t> copy_next(BlockStream& stream, std::span<std::byte> into, bool may_retry = true) {
+    KV_ASSIGN(Tier::Held block, stream.take());
     KV_TRY(check_buffer_size(into.size(), block.bytes()));
     if (copy_from_pool(block.key(), pool().data(), block.extents(), into.data()) ==
         block.checksum()) {
       return block.bytes();
     }
-    return tiers_.drop_damaged(block);
+    const Error damage = tiers_.drop_damaged(block);
+    if (!may_retry) return damage;
+    // The bad copy is gone now, and a slower tier may have a sound one.
+    const Key key = block.key();
+    block = {};
+    BlockStream again(tiers_, {&key, 1});
+    const Result<size_t> second = copy_next(again, into, false);
+    return second.ok() ? second : damage;
   }
 
   const std::unique_ptr<Tiers> owner_;

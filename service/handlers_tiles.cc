@@ -55,12 +55,10 @@ std::vector<Result<size_t>> fetch(Store& store, std::span<const Key> keys, size_
   std::vector<BlockGet> gets;
   for (const Key& key : keys) gets.push_back({key, {room.data() + gets.size() * bytes, bytes}});
   std::vector<Result<size_t>> results = store.get(gets);
-  for (size_t i = 0; i < gets.size(); ++i) {
-    Result<size_t>& got = results[i];
-    // The bad copy is gone now, and a slower tier may have a sound one.
-    if (!got.ok() && got.error().code == ErrorCode::kDamaged) got = store.get({&gets[i], 1})[0];
-    if (got.ok() && *got != bytes)
+  for (Result<size_t>& got : results) {
+    if (got.ok() && *got != bytes) {
       got = fail(ErrorCode::kInvalid, "the stored block is not of this layout");
+    }
   }
   return results;
 }

@@ -125,6 +125,27 @@ TEST_F(TieredStoreTest, ABlockOfTheRightSizeWithWrongBytesIsAMiss) {
   EXPECT_EQ(chain.count_in(*store_), 1U);
 }
 
+TEST_F(TieredStoreTest, ABlockThatIsSpoiledInDramComesFromDiskIfItIsThere) {
+  const Chain chain(1, 3, kBlock);
+  const auto put_and_spoil = [&] {
+    chain.put_in(*store_);
+    must(store_->flush());
+    const Lease lease = store_->lease({&chain.keys[1], 1});
+    const_cast<std::byte&>(store_->pool()[must(lease.blocks[0]).extents[0].offset]) ^= std::byte{1};
+    store_->release(lease.id);
+  };
+  put_and_spoil();
+  EXPECT_EQ(chain.count_in(*store_), 3U);
+  EXPECT_EQ(stats().damaged_blocks, 1U);
+  EXPECT_EQ(stats().disk.hits, 1U);
+
+  options_.disk_bytes = 0;
+  restart();
+  put_and_spoil();
+  EXPECT_TRUE(fails_with(get_one(*store_, chain.keys[1], kBlock), ErrorCode::kDamaged));
+  EXPECT_EQ(chain.count_in(*store_), 2U);
+}
+
 TEST_F(TieredStoreTest, AFailedReadIsAMissAndLosesNoRecord) {
   const Chain chain(1, 1, kBlock);
   const Content content = some_content(2, kBlock, 1);
