@@ -5,8 +5,10 @@
 #include <numeric>
 #include <random>
 
+#include "base/machine.h"
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
+#include "kvstore/tier/space.h"
 #include "service/batches.h"
 #include "service/client.h"
 #include "service/scratch_server.h"
@@ -14,7 +16,6 @@
 namespace kvkeep {
 namespace {
 
-constexpr size_t kPage = 4096;
 constexpr size_t kLookupBlocks = 512;
 
 std::vector<Key> make_chain(const std::string& name, size_t blocks) {
@@ -162,8 +163,10 @@ Result<StoreSpeeds> run_benchmark(const StoreBenchmark& benchmark) {
   KV_TRY(check_block_size(benchmark.block_bytes));
   const uint64_t blocks = benchmark.total_bytes / benchmark.block_bytes;
   if (blocks == 0) return fail(ErrorCode::kInvalid, "the total is less than one block");
-  const uint64_t pool_bytes =
-      (blocks + 1) * ((benchmark.block_bytes + kPage - 1) / kPage * kPage) + kLookupBlocks * kPage;
+  const uint64_t padded_bytes = round_up_to_page(benchmark.block_bytes);
+  KV_TRY(check_host_memory(2.0 * blocks * (padded_bytes + benchmark.block_bytes),
+                           "two servers' pools and two copies of the blocks"));
+  const uint64_t pool_bytes = (blocks + 1) * padded_bytes + kLookupBlocks * kPageBytes;
   KV_ASSIGN(const auto dram_server,
             ScratchServer::start(benchmark.folder, {.dram_bytes = pool_bytes}));
   KV_ASSIGN(const auto disk_server,

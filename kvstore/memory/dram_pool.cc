@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/machine.h"
+
 namespace kvkeep {
 namespace {
 
@@ -20,12 +22,8 @@ void ask_for_huge_pages(std::span<std::byte> memory) {
 }  // namespace
 
 Result<DramPool> DramPool::create(uint64_t bytes) {
+  KV_TRY(check_host_memory(bytes, "the DRAM pool"));
   const std::string action = fmt::format("allocate a DRAM pool of {} bytes", bytes);
-  // Asking for more would not fail, but call the OOM killer.
-  const auto machine_bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  if (bytes >= machine_bytes) {
-    return fail(ErrorCode::kExhausted, "cannot {}: the machine has {}", action, machine_bytes);
-  }
   Descriptor file(memfd_create("kvkeep-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (file.number() < 0 || ftruncate(file.number(), static_cast<off_t>(bytes)) != 0) {
     return system_error(errno, action);

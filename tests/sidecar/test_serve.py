@@ -191,6 +191,7 @@ def test_bench_store_reports_each_speed_and_leaves_nothing(kvkeep_command, tmp_p
         assert min(speeds[f"{tier}_get_gbps"], speeds[f"{tier}_put_gbps"]) > 0
     assert list(tmp_path.iterdir()) == []
     one_line_error(kvkeep_command(*bench, "0"), "a block has 1 to")
+    one_line_error(kvkeep_command(*bench, "1", "--total", "1TB"), "two servers' pools")
 
 
 def test_bench_trace_reads_a_file_as_people_save_it(kvkeep_command, tmp_path):
