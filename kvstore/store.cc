@@ -35,4 +35,10 @@ Status check_record_name(std::string_view name) {
   return fail(ErrorCode::kInvalid, "a name has 1 to {} bytes, not {}", kMaxNameBytes, name.size());
 }
 
+Status check_manifest(std::string_view manifest) {
+  if (manifest.size() <= kMaxManifestBytes) return {};
+  return fail(ErrorCode::kInvalid, "a manifest has at most {} bytes, not {}", kMaxManifestBytes,
+              manifest.size());
+}
+
 }  // namespace kvkeep

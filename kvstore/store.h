@@ -165,5 +165,6 @@ Status get_all(Store& store, std::span<const BlockGet> blocks);
 Status check_block_size(size_t bytes);
 Status check_buffer_size(size_t buffer_bytes, size_t block_bytes);
 Status check_record_name(std::string_view name);
+Status check_manifest(std::string_view manifest);
 
 }  // namespace kvkeep

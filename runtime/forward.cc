@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/sealing.h"
-
 namespace kvkeep {
 namespace {
 
@@ -12,6 +10,14 @@ size_t scratch_width(const ModelConfig& config) {
 }
 
 }  // namespace
+
+Status seal_full_tiles(KvCache& cache, const Sealer& sealer) {
+  if (!sealer) return {};
+  for (int layer = 0; layer < cache.layers(); ++layer) {
+    if (cache.open_entries(layer) >= kTileSlots) KV_TRY(sealer(cache, layer));
+  }
+  return {};
+}
 
 Status Activations::reserve(Device& device, size_t floats, Allocate allocate) {
   if (floats <= floats_) return {};

@@ -22,6 +22,9 @@ inline constexpr int kGpuChunkTokens = 4096;
 // some of their entries.
 using Sealer = std::function<Status(KvCache& cache, int layer)>;
 
+// Calls `sealer`, if there is one, for each such layer.
+Status seal_full_tiles(KvCache& cache, const Sealer& sealer);
+
 // New tokens for one cache. A cache is in a batch at most once.
 struct Sequence {
   KvCache* cache = nullptr;

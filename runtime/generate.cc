@@ -4,7 +4,6 @@
 #include <array>
 
 #include "runtime/finite_check.h"
-#include "runtime/sealing.h"
 
 namespace kvkeep {
 namespace {

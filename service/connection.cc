@@ -69,10 +69,6 @@ Result<std::vector<Status>> read_found(const v1::Found& found, size_t asked) {
   return read_failures(found.failures(), count);
 }
 
-Status check_room(const BlockGet& block, size_t bytes) {
-  return check_buffer_size(block.into.size(), bytes);
-}
-
 Result<size_t> verified(const v1::Found& found, int index, uint64_t checksum) {
   if (checksum == found.checksums(index)) return found.sizes(index);
   return fail(ErrorCode::kDamaged, "{}", kArrivedDamaged);

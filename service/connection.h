@@ -76,7 +76,6 @@ void append_outcome(std::vector<Status>& results, size_t count, const Result<v1:
 // The results that the server gave for the leading ones of `asked` keys.
 Result<std::vector<Status>> read_found(const v1::Found& found, size_t asked);
 
-Status check_room(const BlockGet& block, size_t bytes);
 // The size of block `index` of `found`, if what arrived has its checksum.
 Result<size_t> verified(const v1::Found& found, int index, uint64_t checksum);
 // Whether verified() refused it, and not the server.

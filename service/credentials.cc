@@ -12,6 +12,7 @@
 
 #include "base/hash.h"
 #include "kvstore/disk/posix.h"
+#include "runtime/text/unicode.h"
 
 namespace kvkeep {
 namespace {
@@ -45,7 +46,6 @@ void fill_random(std::span<std::byte> bytes) {
 
 Result<std::string> read_secret(const fs::path& file) {
   constexpr size_t kMaxBytes = size_t{4} << 20;
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   std::ifstream input(file, std::ios::binary);
   if (!input) return system_error(errno, "read " + file.string());
   std::string content(kMaxBytes, '\0');
@@ -54,9 +54,9 @@ Result<std::string> read_secret(const fs::path& file) {
   }
   if (input.bad()) return system_error(errno, "read " + file.string());
   content.resize(input.gcount());
-  if (content.starts_with(kByteOrderMark)) content.erase(0, kByteOrderMark.size());
-  if (trimmed(content).empty()) return fail(ErrorCode::kInvalid, "{} is empty", file.string());
-  return std::string(trimmed(content));
+  const std::string_view secret = trimmed(without_byte_order_mark(content));
+  if (secret.empty()) return fail(ErrorCode::kInvalid, "{} is empty", file.string());
+  return std::string(secret);
 }
 
 std::string token_from_environment() {

@@ -30,9 +30,7 @@ class RemoteWriter final : public RecordWriter {
   }
 
   Status commit(std::string_view manifest) override {
-    if (manifest.size() > kMaxManifestBytes) {
-      return fail(ErrorCode::kInvalid, "a manifest has at most {} bytes", kMaxManifestBytes);
-    }
+    KV_TRY(check_manifest(manifest));
     v1::WriteRecordRequest request;
     request.set_commit(std::string(manifest));
     stream_.write(request);

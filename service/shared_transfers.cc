@@ -48,7 +48,7 @@ Status copy_lease(const v1::LeaseResponse& lease, const SharedMemory& pool,
   const auto copy = [&](int i) -> Result<size_t> {
     const BlockGet& block = blocks[i];
     KV_TRY(statuses[i]);
-    KV_TRY(check_room(block, found.sizes(i)));
+    KV_TRY(check_buffer_size(block.into.size(), found.sizes(i)));
     return verified(found, i,
                     copy_from_pool(block.key, pool.data(), extents[i], block.into.data(), bytes));
   };

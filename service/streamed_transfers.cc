@@ -19,7 +19,8 @@ Status receive(Stream<v1::GetResponse, v1::Keys>& stream, std::span<const BlockG
     for (int i = 0; i < found.sizes_size(); ++i) {
       const BlockGet& block = blocks[i];
       const size_t bytes = found.sizes(i);
-      const Status status = statuses[i].ok() ? check_room(block, bytes) : statuses[i];
+      const Status status =
+          statuses[i].ok() ? check_buffer_size(block.into.size(), bytes) : statuses[i];
       KV_TRY(data.read(status.ok() ? block.into.data() : nullptr, bytes));
       results.push_back(status.ok()
                             ? verified(found, i, block_checksum(block.key, block.into.first(bytes)))

@@ -1,7 +1,6 @@
 #include "kernels/cpu/append.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -27,10 +26,7 @@ struct Task {
 
 void normalize(RmsNorm norm, int head_size, float* head) {
   if (norm.weight == nullptr) return;
-  F32 squares = splat(0);
-  for (int i = 0; i < head_size; i += kLanes)
-    squares = hn::MulAdd(load(head + i), load(head + i), squares);
-  const F32 scale = splat(1 / std::sqrt(sum_of_lanes(squares) / head_size + norm.epsilon));
+  const F32 scale = splat(inverse_rms(head, head_size, norm.epsilon));
   for (int i = 0; i < head_size; i += kLanes)
     store(load(head + i) * scale * load(norm.weight + i), head + i);
 }

@@ -56,17 +56,10 @@ inline constexpr bool kNativeBf16 = true;
 inline constexpr bool kNativeBf16 = false;
 #endif
 
-// Whether dot_bytes() takes unsigned bytes up to 255, and not just up to 127.
-#if defined(KV_TARGET_AVX512BF16) || defined(KV_TARGET_AVX512VNNI)
-inline constexpr bool kFullByteDot = true;
-#else
-inline constexpr bool kFullByteDot = false;
-#endif
-
 // The extensions are written as assembly. Highway's targets don't enable their intrinsics, and
 // GCC 12 surrounds those with copies of the accumulator.
 
-// sum + the dot product of each lane's four bytes. See kFullByteDot for the range of `codes`.
+// sum + the dot product of each lane's four bytes. `codes` are at most 127.
 HWY_INLINE I32 dot_bytes(I32 sum, U8 codes, I8 weights) {
 #if defined(KV_TARGET_AVX512BF16) || defined(KV_TARGET_AVX512VNNI)
   asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(weights.raw));

@@ -58,10 +58,7 @@ class DiskRecordWriter final : public RecordWriter {
   Status commit(std::string_view manifest) override {
     KV_TRY(
         std::exchange(usable_, fail(ErrorCode::kInvalid, "the writer of '{}' has ended", name_)));
-    if (manifest.size() > kMaxManifestBytes) {
-      return fail(ErrorCode::kInvalid, "a manifest has at most {} bytes, not {}", kMaxManifestBytes,
-                  manifest.size());
-    }
+    KV_TRY(check_manifest(manifest));
     KV_TRY(begin());
     draft_.record.manifest = manifest;
     KV_TRY(disk_->commit(draft_));
