@@ -6,12 +6,12 @@ Run it from the repository's root: python -m bench.compare PATH/TO/llama-bench
 import argparse
 import json
 import os
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench.harness import output_of
 from bench.peer import Peer, PeerError, Settings
 from bench.random_model import Shape, write_model
 
@@ -54,8 +54,7 @@ ROWS = {
 
 
 def json_of(*command: object) -> Any:
-    done = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE)
-    return json.loads(done.stdout)
+    return json.loads(output_of(*command))
 
 
 def peer_settings(name: str, peer: Peer, work: Path) -> Settings:
@@ -108,7 +107,7 @@ def main() -> None:
     peer = Peer(arguments.llama_bench.resolve(), arguments.threads)
     try:
         lines = [measure(name, peer, arguments) for name in arguments.rows]
-    except (OSError, PeerError, subprocess.CalledProcessError) as error:
+    except (OSError, PeerError) as error:
         sys.exit(str(error))
     print("| Tokens a second | KVKeep | Peer | Limit | To peer | Of limit | Device | Peer's best |")
     print("|---" * 8 + "|", *lines, sep="\n")

@@ -1,14 +1,14 @@
-#!/usr/bin/env python3
 """Times `serve --http`: a batch against one request, the first token by tier, and each route.
 
-It keeps its contexts in --store, so that a second run makes none. Needs PYTHONPATH=python.
+    PYTHONPATH=python python -m bench.endpoint
+
+It keeps its contexts in --store, so that a second run makes none.
 """
 
 import argparse
 import http.client
 import json
 import statistics
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,10 +16,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from bench.harness import KVKEEP, MODEL, ROOT, Sidecar, licence_text, seconds, sidecar
 from kvkeep import ContextClient
 
-ROOT = Path(__file__).resolve().parents[1]
-WORDS = (ROOT / "LICENSE").read_text().split()
 ANSWER_TOKENS = 48
 # Words of the licence, and the policy.
 CONTEXTS = {
@@ -29,23 +28,12 @@ CONTEXTS = {
 }
 
 
-def text_of(words: int) -> str:
-    return " ".join((WORDS * (words // len(WORDS) + 1))[:words])
-
-
-def seconds_of(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 class Server:
-    def __init__(self, process: "subprocess.Popen[bytes]", store: Path) -> None:
-        assert process.stdout
-        self.pid = process.pid
-        self.address = json.loads(process.stdout.readline())["http"]
-        self.headers = {"Authorization": "Bearer " + (store / "token").read_text().strip()}
-        self.grpc = ContextClient(f"unix:{store}/sidecar.sock")
+    def __init__(self, started: Sidecar) -> None:
+        self.pid = started.pid
+        self.address = started.report["http"]
+        self.headers = {"Authorization": "Bearer " + started.token}
+        self.grpc = ContextClient(started.address)
 
     def send(self, path: str, body: object = None, status: int = 200) -> http.client.HTTPResponse:
         connection = http.client.HTTPConnection(self.address)
@@ -69,18 +57,10 @@ class Server:
 
 
 @contextmanager
-def serve(
-    options: argparse.Namespace, *flags: str, env: dict[str, str] | None = None
-) -> Iterator[Server]:
-    command = [options.kvkeep, "serve", "--store", options.store, "--model", options.model]
-    command += ["--http", "127.0.0.1:0", "--json", *flags]
-    with subprocess.Popen(
-        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            yield Server(process, options.store)
-        finally:
-            process.terminate()
+def serve(options: argparse.Namespace, *flags: str) -> Iterator[Server]:
+    endpoint = ["--model", options.model, "--http", "127.0.0.1:0"]
+    with sidecar(options.kvkeep, options.store, *endpoint, *flags) as started:
+        yield Server(started)
 
 
 def prepare(options: argparse.Namespace) -> None:
@@ -89,11 +69,11 @@ def prepare(options: argparse.Namespace) -> None:
             if name in [context.name for context in server.grpc.contexts()]:
                 continue
             start = time.perf_counter()
-            made = server.grpc.compress(name, {"LICENSE": text_of(words)}, policy=policy).context
-            seconds = time.perf_counter() - start
-            print(
-                f"Compress {name}, {made.tokens} tokens, {made.bytes / 1e6:.1f} MB: {seconds:.2f} s"
-            )
+            made = server.grpc.compress(
+                name, {"LICENSE": licence_text(words)}, policy=policy
+            ).context
+            took = time.perf_counter() - start
+            print(f"Compress {name}, {made.tokens} tokens, {made.bytes / 1e6:.1f} MB: {took:.2f} s")
 
 
 def tokens_per_second(server: Server, name: str, clients: int, **settings: Any) -> float:
@@ -105,8 +85,8 @@ def tokens_per_second(server: Server, name: str, clients: int, **settings: Any) 
 
     before = server.metric("answer_tokens_total")
     with ThreadPoolExecutor(clients) as pool:
-        seconds = seconds_of(lambda: list(pool.map(ask, range(clients))))
-    return (server.metric("answer_tokens_total") - before) / seconds
+        took = seconds(lambda: list(pool.map(ask, range(clients))))
+    return (server.metric("answer_tokens_total") - before) / took
 
 
 def batch(options: argparse.Namespace) -> None:
@@ -159,21 +139,21 @@ def routes(options: argparse.Namespace) -> None:
         serial = iter(range(1000, 10000))  # So that no prompt begins as an earlier one did.
 
         def complete(words: int) -> object:
-            prompt = f"{next(serial)} {text_of(words)}"
+            prompt = f"{next(serial)} {licence_text(words)}"
             body = {"model": options.model, "prompt": prompt, "max_tokens": 1}
             return server.send("/v1/completions", body).read()
 
         def chat(name: str, words: int) -> object:
-            return server.chat(name, f"{next(serial)} {text_of(words)}", max_tokens=1).read()
+            return server.chat(name, f"{next(serial)} {licence_text(words)}", max_tokens=1).read()
 
-        huge = text_of(600_000)
+        huge = licence_text(600_000)
         works: dict[str, Callable[[], object]] = {
             "GET /v1/models": lambda: server.send("/v1/models").read(),
             "List": server.grpc.contexts,
             "chat, 5 words": lambda: chat("short", 5),
             "chat, 1,500 words": lambda: chat("short", 1500),
             "Generate, 5 words": lambda: server.grpc.generate(
-                "short", f"{next(serial)} {text_of(5)}", max_tokens=1
+                "short", f"{next(serial)} {licence_text(5)}", max_tokens=1
             ).result(),
             "completion, 5 words": lambda: complete(5),
             "completion, 1,500 words": lambda: complete(1500),
@@ -181,15 +161,15 @@ def routes(options: argparse.Namespace) -> None:
             f"400, {len(huge) / 1e6:.1f} MB": lambda: server.chat("short", huge, 400).read(),
         }
         for label, work in works.items():
-            median = statistics.median(seconds_of(work) for _ in range(options.rounds))
+            median = statistics.median(seconds(work) for _ in range(options.rounds))
             print(f"{label}: {1e3 * median:.1f} ms")
 
 
 def main() -> None:
     parts = {part.__name__: part for part in [prepare, batch, tiers, routes]}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kvkeep", type=Path, default=ROOT / "build" / "kvkeep")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--kvkeep", type=Path, default=KVKEEP)
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--store", type=Path, default=ROOT / "build" / "endpoint-store")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=parts)

@@ -10,7 +10,6 @@ import argparse
 import os
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,31 +20,19 @@ from pathlib import Path
 import psutil
 
 from bench.engines.vllm_server import ENVIRONMENT, VllmServer, connector, free_port
+from bench.harness import KVKEEP, running, sidecar
 
 PROMPT_TOKENS = 4000
 CACHED_TOKENS = 3968  # The CPU back end's blocks have 128.
 LMCACHE_MODES = ["lmcache_driven", "engine_driven"]
 
 
-@contextmanager
-def running(command: list[object], log: Path) -> Iterator[None]:
-    with log.open("w") as output:
-        words, variables = list(map(str, command)), os.environ | ENVIRONMENT
-        with subprocess.Popen(words, env=variables, stdout=output, stderr=output) as process:
-            try:
-                yield
-            finally:
-                process.terminate()
-
-
 def start(side: str, folder: Path, stack: ExitStack) -> VllmServer:
-    transfer, log = None, folder / f"{side}-store.log"
+    transfer = None
     if side == "kvkeep":
         sizes = ["--dram", "1GiB", "--disk", "4GiB"]
-        stack.enter_context(
-            running(["build/kvkeep", "serve", "--store", folder / "s", *sizes], log)
-        )
-        transfer = connector(address=f"unix:{folder}/s/sidecar.sock")
+        store = stack.enter_context(sidecar(KVKEEP, folder / "store", *sizes))
+        transfer = connector(address=store.address)
     elif side in LMCACHE_MODES:
         port = free_port()
         command: list[object] = [sys.executable, "-m", "lmcache.v1.multiprocess.server"]
@@ -53,7 +40,8 @@ def start(side: str, folder: Path, stack: ExitStack) -> VllmServer:
         command += ["--l1-size-gb", 1, "--no-l1-use-lazy", "--eviction-policy", "LRU"]
         command += ["--chunk-size", 128, "--supported-transfer-mode", side]
         command += ["--shm-name", folder.name] if side == "engine_driven" else []
-        stack.enter_context(running(command, log))
+        log = stack.enter_context((folder / f"{side}-store.log").open("w"))
+        stack.enter_context(running(*command, env=os.environ | ENVIRONMENT, stdout=log, stderr=log))
         settings = {"host": "tcp://127.0.0.1", "port": port, "mp_transfer_mode": side}
         transfer = connector(**{f"lmcache.mp.{name}": value for name, value in settings.items()})
         transfer["kv_connector"] = "LMCacheMPConnector"

@@ -12,36 +12,23 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from bench.compaction.make_data import QUESTIONS, Document, as_line, code, needles, stories
+from bench.compaction.make_data import (
+    NEEDLE_NAMES,
+    QUESTIONS,
+    Document,
+    as_line,
+    code,
+    needles,
+    stories,
+)
 
 DOCUMENTS = 3
 CHARACTERS = range(19000, 23000)
 NEEDLE_CHARACTERS = range(31000, 31001)
-NEEDLE_NAMES = [
-    "harbour",
-    "violin",
-    "glacier",
-    "lantern",
-    "orchard",
-    "compass",
-    "meadow",
-    "anvil",
-    "saddle",
-    "kettle",
-    "falcon",
-    "ladder",
-    "marble",
-    "pillow",
-    "canyon",
-    "trumpet",
-    "walnut",
-    "beacon",
-    "tunnel",
-    "carpet",
-    "otter",
-    "chimney",
-    "barrel",
-    "comet",
+MANY_NAMES = [
+    *NEEDLE_NAMES,
+    *("saddle", "kettle", "falcon", "ladder", "marble", "pillow", "canyon", "trumpet"),
+    *("walnut", "beacon", "tunnel", "carpet", "otter", "chimney", "barrel", "comet"),
 ]
 
 
@@ -69,10 +56,10 @@ def main() -> None:
     }.items():
         usable = islice((one for one in documents if len(one[1]) >= QUESTIONS), DOCUMENTS)
         (out / f"{name}.jsonl").write_text("".join(as_line(one, draw) for one in usable))
-    for name, count, rounds in [("many_needles", len(NEEDLE_NAMES), 1), ("needles", QUESTIONS, 2)]:
+    for name, count, rounds in [("many_needles", len(MANY_NAMES), 1), ("needles", QUESTIONS, 2)]:
         lines = []
         for _ in range(rounds):
-            hidden = list(needles(wiki, NEEDLE_CHARACTERS, draw, NEEDLE_NAMES, count))
+            hidden = list(needles(wiki, NEEDLE_CHARACTERS, draw, MANY_NAMES, count))
             del hidden[1]  # It is so full of numbers that it has too many tokens.
             lines += [as_line(one, draw, count) for one in hidden]
         (out / f"{name}.jsonl").write_text("".join(lines))

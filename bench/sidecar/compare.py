@@ -15,8 +15,10 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 
+from bench.harness import KVKEEP, MIB
 from bench.sidecar.lmcache_side import lmcache_side
-from bench.sidecar.sides import MIB, Side, Workload, cpp_side, fio_side, python_side, redis_side
+from bench.sidecar.sides import Side, cpp_side, fio_side, python_side, redis_side
+from bench.sidecar.workload import Workload
 
 SIDES: dict[str, Callable[[Workload], AbstractContextManager[Side]]] = {
     "cpp": cpp_side,
@@ -78,7 +80,7 @@ def print_table(medians: dict[tuple[str, str], float]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kvkeep", type=Path, default="build/kvkeep")
+    parser.add_argument("--kvkeep", type=Path, default=KVKEEP)
     parser.add_argument("--folder", type=Path, help="on the disk to measure")
     parser.add_argument("--block-kib", type=int, nargs="+", default=[64, 1024, 16384])
     parser.add_argument("--total-mib", type=int, default=512)

@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bench.sidecar.sides import MIB, Figures, Side, Workload
+from bench.harness import MIB
+from bench.sidecar.sides import Figures, Side
+from bench.sidecar.workload import Workload
 
 
 @contextmanager

@@ -1,85 +1,20 @@
 """The things that compare.py times. Each call of a side is one round, and gives named figures."""
 
 import json
-import mmap
-import os
 import statistics
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import redis
-from xxhash import xxh3_64_intdigest
 
 import kvkeep
-
-MIB = 1 << 20
+from bench.harness import MIB, output_of, running, seconds
+from bench.sidecar.workload import Workload
 
 Figures = dict[str, float]
 Side = Callable[[], Figures]
-
-
-@dataclass
-class Workload:
-    program: Path
-    folder: Path
-    block_bytes: int
-    total_bytes: int
-
-    # Both are aligned to a page, as an engine's buffers are.
-    @cached_property
-    def source(self) -> mmap.mmap:
-        memory = mmap.mmap(-1, self.total_bytes, mmap.MAP_PRIVATE)
-        for block in self.blocks_of(memory):
-            block[:] = os.urandom(len(block))
-        return memory
-
-    @cached_property
-    def copy(self) -> mmap.mmap:
-        return mmap.mmap(-1, self.total_bytes, mmap.MAP_PRIVATE)
-
-    def blocks_of(self, memory: mmap.mmap) -> list[memoryview]:
-        starts = range(0, self.total_bytes, self.block_bytes)
-        return [memoryview(memory)[start : start + self.block_bytes] for start in starts]
-
-    def gbps(self, work: Callable[[], object]) -> float:
-        return self.total_bytes / seconds(work) / 1e9
-
-    def get_gbps(self, work: Callable[[], object]) -> float:
-        """`work` must make `copy` equal to `source`."""
-        self.copy[::4096] = bytes(self.total_bytes // 4096)
-        speed = self.gbps(work)
-        if xxh3_64_intdigest(memoryview(self.copy)) != xxh3_64_intdigest(memoryview(self.source)):
-            raise RuntimeError("a block came back wrong")
-        return speed
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def output_of(*command: object) -> str:
-    return subprocess.check_output(list(map(str, command)), text=True, stderr=subprocess.DEVNULL)
-
-
-@contextmanager
-def running(ready: bytes, *command: object) -> Iterator[None]:
-    """Runs a server, from when its output has `ready`."""
-    words = list(map(str, command))
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
-        try:
-            if not any(ready in line for line in server.stdout or []):
-                raise RuntimeError(f"{words[0]} did not start")
-            yield
-        finally:
-            server.terminate()
 
 
 @contextmanager
@@ -90,13 +25,6 @@ def cpp_side(load: Workload) -> Iterator[Side]:
         return {name: value for name, value in json.loads(report).items() if name != "io_path"}
 
     yield measure
-
-
-@contextmanager
-def sidecar(load: Workload, name: str, disk_bytes: int) -> Iterator[kvkeep.Client]:
-    sizes = ["--dram", load.total_bytes + 32 * MIB, "--disk", disk_bytes]
-    with running(b"listen", load.program, "serve", "--store", load.folder / name, "--json", *sizes):
-        yield kvkeep.Client(f"unix:{load.folder}/{name}/sidecar.sock")
 
 
 @contextmanager
@@ -125,7 +53,8 @@ def python_side(load: Workload) -> Iterator[Side]:
         empty, lookup = map(statistics.median, zip(*calls, strict=True))
         return figures | {"empty_call_seconds": empty, "lookup_seconds": lookup}
 
-    with sidecar(load, "dram", 0) as dram, sidecar(load, "disk", 2 * load.total_bytes) as disk:
+    with load.sidecar("dram", 0) as in_dram, load.sidecar("disk", 2 * load.total_bytes) as on_disk:
+        dram, disk = kvkeep.Client(in_dram.address), kvkeep.Client(on_disk.address)
         measure()
         yield measure
 
@@ -188,6 +117,9 @@ def redis_side(load: Workload) -> Iterator[Side]:
             figures[figure] = max(benchmark(test, *way) for way in ways)
         return figures
 
-    with running(b"ready to", "redis-server", "--port", 0, "--unixsocket", path, "--save", ""):
+    command = ["redis-server", "--port", 0, "--unixsocket", path, "--save", ""]
+    with running(*command, stdout=subprocess.PIPE) as server:
+        if not any(b"ready to" in line for line in server.stdout or []):
+            raise RuntimeError("redis-server did not start")
         put()
         yield measure

@@ -11,7 +11,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import kvkeep
-from bench.sidecar.sides import MIB, Workload, sidecar
+from bench.harness import KVKEEP, MIB
+from bench.sidecar.workload import Workload
 
 # Qwen3-0.6B's heads, in pages as vLLM lays them out: the axes, and whether the keys are transposed.
 LAYOUTS = {
@@ -50,18 +51,19 @@ def measure(load: Workload, clients: dict[str, kvkeep.Client], rounds: int) -> N
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kvkeep", type=Path, default="build/kvkeep")
+    parser.add_argument("--kvkeep", type=Path, default=KVKEEP)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     for name, layout in LAYOUTS.items():
         choices = [kvkeep.Tiles(policy, "bfloat16", *layout) for policy in POLICIES]
         with tempfile.TemporaryDirectory() as folder:
             load = Workload(options.kvkeep, Path(folder), choices[0].block_bytes, TOTAL_BYTES)
-            with sidecar(load, "dram", 0) as exact:
-                address = f"unix:{folder}/dram/sidecar.sock"
-                lossy = {tiles.policy: kvkeep.Client(address, tiles=tiles) for tiles in choices}
+            with load.sidecar("dram", 0) as server:
+                clients = {"exact": kvkeep.Client(server.address)}
+                for tiles in choices:
+                    clients[tiles.policy] = kvkeep.Client(server.address, tiles=tiles)
                 print(f"\n{name}: blocks of {load.block_bytes / MIB:g} MiB", flush=True)
-                measure(load, {"exact": exact} | lossy, options.rounds)
+                measure(load, clients, options.rounds)
 
 
 if __name__ == "__main__":

@@ -74,9 +74,8 @@ def _check_model(description: Description, model: Any) -> None:
     for name in weights.keys() - description.weight_samples.keys() - {"lm_head.weight"}:
         raise refuse(f"the further tensor {name}")
     for name, samples in description.weight_samples.items():
-        if name.endswith(
-            "rotary_emb.inv_freq"
-        ):  # Old checkpoints have these, and nothing reads them.
+        # Old checkpoints have these, and nothing reads them.
+        if name.endswith("rotary_emb.inv_freq"):
             continue
         ours = weights[name].flatten()[: len(samples)].cpu() if name in weights else None
         if ours is None or not ours.equal(torch.tensor(samples).to(ours.dtype)):

@@ -13,7 +13,8 @@ from servers import ROOT
 from small_models import BLOCK, IDS_ONLY, PROMPT, make_model, run_all
 from vllm import SamplingParams
 
-from bench.engines.vllm_server import MODEL, connector
+from bench.engines.vllm_server import connector
+from bench.harness import MODEL
 from kvkeep.engines.settings import Unsupported
 from kvkeep.weights import weights_digest
 

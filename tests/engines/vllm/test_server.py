@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from servers import ROOT, Sidecar, eventually
 
-from bench.engines.vllm_server import MODEL, VllmServer, connector
+from bench.engines.vllm_server import VllmServer, connector
+from bench.harness import MODEL
 from kvkeep.engines.identity import model_folder
 from kvkeep.portable import text_encoder
 
