@@ -72,15 +72,22 @@ class Context:
         slot: int = 0,
         api_key: str | None = None,
         gguf: str | os.PathLike[str] | None = None,
+        timeout: float = 600,
     ) -> None:
         """`encode` is from text_encoder(). `gguf` is the server's model file, if the path that the
         server gives doesn't lead there from here. Raises PortableError if it has other weights.
+
+        A server that is silent for `timeout` seconds, as it is until a whole answer is written,
+        raises TimeoutError.
         """
         self.description = read_slot(path)
         self._name = Path(path).name
         self._encode = encode
         self._url = url.rstrip("/")
         self._slot = slot
+        self._timeout = timeout
+        # A proxy that is set for downloads must not get the key and the questions.
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self._headers = {"Content-Type": "application/json"}
         if api_key is not None:
             self._headers["Authorization"] = f"Bearer {api_key}"
@@ -130,8 +137,15 @@ class Context:
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self._url + path, data, self._headers)
         try:
-            with urllib.request.urlopen(request) as response:
+            with self._opener.open(request, timeout=self._timeout) as response:
                 return json.load(response)
         except urllib.error.HTTPError as error:
             cause = error.read().decode(errors="replace")
             raise PortableError(f"the server refused {path}: {cause}") from None
+        except OSError as error:
+            # urllib wraps the errors of connecting and sending, but not those of reading.
+            if isinstance(getattr(error, "reason", error), TimeoutError):
+                raise TimeoutError(
+                    f"{request.full_url} gave no answer within {self._timeout:g} s"
+                ) from None
+            raise
