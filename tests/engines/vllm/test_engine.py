@@ -34,9 +34,9 @@ def test_other_settings_get_other_keys(engine, sidecar, model):
 
 
 def test_adapters_are_known_by_their_contents(engine, sidecar, model, tmp_path):
-    def adapter(number, seed):
+    def adapter(number, seed, place):
         torch.manual_seed(seed)
-        folder, name = tmp_path / "adapter", "base_model.model.model.layers.0.self_attn.v_proj"
+        folder, name = tmp_path / place, "base_model.model.model.layers.0.self_attn.v_proj"
         folder.mkdir(exist_ok=True)
         shapes = {"A": (8, 256), "B": (128, 8)}
         tensors = {f"{name}.lora_{half}.weight": torch.randn(shapes[half]) for half in shapes}
@@ -46,11 +46,18 @@ def test_adapters_are_known_by_their_contents(engine, sidecar, model, tmp_path):
         return LoRARequest(f"adapter{number}", number, str(folder))
 
     arguments = IDS_ONLY | {"dtype": "bfloat16", "enable_lora": True}
+    older = [adapter(1, 0, "a"), adapter(2, 1, "b"), adapter(3, 0, "c")]
     with engine(model, connector(address=sidecar.address), **arguments) as llm:
-        results = [run(llm)]
-        results += [run(llm, lora_request=adapter(*each)) for each in [(1, 0), (2, 1), (3, 0)]]
-    assert [reused for _, reused in results] == [0, 0, 0, 5 * BLOCK]
-    assert len({tuple(ids) for ids, _ in results[:3]}) == 3
+        results = [run(llm, lora_request=each) for each in [None, *older]]
+        assert [reused for _, reused in results] == [0, 0, 0, 5 * BLOCK]
+        plain, first, second, copy = (tuple(ids) for ids, _ in results)
+        assert len({plain, first, second}) == 3 and copy == first
+
+        # Files that are newer than the engine serve their own id alone, whatever they hold.
+        for number, seed, ids in (4, 0, first), (5, 1, second), (6, 0, first):
+            newer = adapter(number, seed, "d")
+            assert run(llm, lora_request=newer) == ([*ids], 0)
+            assert run(llm, lora_request=newer) == ([*ids], 5 * BLOCK)
 
 
 def test_preempted_requests_answer_alike(engine, sidecar, model):
