@@ -61,12 +61,12 @@ class Sidecar(NamedTuple):
 
 
 @contextmanager
-def sidecar(program: Path, store: Path, *flags: object) -> Iterator[Sidecar]:
-    """`kvkeep serve`, from when it is ready."""
+def sidecar(program: Path, store: Path, *flags: object, **options: Any) -> Iterator[Sidecar]:
+    """`kvkeep serve`, from when it is ready. `options` are those of Popen."""
     command = [program, "serve", "--store", store, "--json", *flags]
     with (
         tempfile.TemporaryFile("w+") as log,
-        running(*command, stdout=subprocess.PIPE, stderr=log) as process,
+        running(*command, stdout=subprocess.PIPE, stderr=log, **options) as process,
     ):
         if not (process.stdout and (line := process.stdout.readline())):
             log.seek(0)

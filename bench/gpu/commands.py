@@ -1,6 +1,5 @@
 """The program itself on the GPU beside the CPU, with random weights: compress, ask and serve."""
 
-import argparse
 import json
 import shutil
 import subprocess
@@ -13,6 +12,7 @@ import torch
 import transformers
 
 from bench import endpoint
+from bench.harness import sidecar
 
 POLICIES = [
     "quant:k2v2",
@@ -82,8 +82,9 @@ def compress(program: Program, policy: str) -> Outcome:
 
 def serve(program: Program) -> Outcome:
     program.compress("cuda", "quant:k4v4")
-    options = argparse.Namespace(kvkeep=program.path, store=program.store, model=program.model)
-    with endpoint.serve(options, "--device", "cuda", env=program.environment) as server:
+    flags = ["--model", program.model, "--http", "127.0.0.1:0", "--device", "cuda"]
+    with sidecar(program.path, program.store, *flags, env=program.environment) as started:
+        server = endpoint.Server(started)
         rates = [endpoint.tokens_per_second(server, "cuda", n) for n in (CLIENTS, 1, CLIENTS)]
     what = f"`serve --http`, a token of {CLIENTS} requests at once"
     return Outcome(what, True, 1 / rates[2], (1 / rates[1], "alone"))

@@ -3,17 +3,16 @@
 import itertools
 import os
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+from bench.harness import sidecar
 from kvkeep import NO_PARENT, Client
 from kvkeep.engines.movers import Mover
 from kvkeep.engines.tensors import StagedMover, fence, ipc_mover, page_rows
@@ -32,20 +31,6 @@ class Outcome(NamedTuple):
     is_right: bool
     seconds: float
     size: int
-
-
-@contextmanager
-def sidecar(program: Path, environment: Mapping[str, str]) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as store:
-        sizes = ["--hbm", "64MiB", "--dram", "2GiB", "--disk", "0"]
-        command = [str(program), "serve", "--store", store, "--json", *sizes]
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
-            try:
-                if not (process.stdout and process.stdout.readline()):
-                    raise RuntimeError("kvkeep serve did not start")
-                yield f"unix:{store}/sidecar.sock"
-            finally:
-                process.terminate()
 
 
 def round_trip(mover: Mover, rows: list[torch.Tensor]) -> tuple[bool, float]:
@@ -79,12 +64,16 @@ def round_trip(mover: Mover, rows: list[torch.Tensor]) -> tuple[bool, float]:
 
 
 def outcomes(program: Path, environment: Mapping[str, str]) -> Iterator[Outcome]:
-    with sidecar(program, environment) as address:
+    sizes = ["--hbm", "64MiB", "--dram", "2GiB", "--disk", "0"]
+    with (
+        tempfile.TemporaryDirectory() as store,
+        sidecar(program, Path(store), *sizes, env=environment) as started,
+    ):
         for dtype, way in itertools.product([torch.bfloat16, torch.float8_e4m3fn], MOVERS):
             # The first layer is left out, so that none starts where the allocation does.
             memory = torch.empty((1 + LAYERS, PAGES, *PAGE_SHAPE), dtype=dtype, device="cuda")
             rows = [page_rows("layer", layer.transpose(1, 2), PAGES) for layer in memory[1:]]
-            with Client(address) as client:
+            with Client(started.address) as client:
                 is_right, seconds = round_trip(MOVERS[way](client, rows), rows)
             size = LAYERS * rows[0].numel() // 2
             name = str(dtype).removeprefix("torch.")
