@@ -10,6 +10,11 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# Most of a file's time goes to the same few headers. This way each target reads them once, at the
+# price that even private names must differ within it.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile each target's sources as one")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 option(KVKEEP_TESTS "Build the tests and the benchmarks" ON)
 
 find_package(PkgConfig REQUIRED)

@@ -16,7 +16,7 @@ constexpr int kLabelMarkupTokens = 8;
 enum class Start { kInLine, kLine, kParagraph, kFile };
 
 // A line, or a sentence of a long one.
-struct Piece {
+struct SourcePiece {
   const SourceFile* file;
   std::string_view text;
   Start start;
@@ -39,9 +39,9 @@ Start start_after(std::string_view before, std::string_view piece) {
 }
 
 // With one more at the end, which has only the count of tokens.
-Result<std::vector<Piece>> cut_into_pieces(std::span<const SourceFile> files,
-                                           const TokenCounter& count_tokens) {
-  std::vector<Piece> pieces;
+Result<std::vector<SourcePiece>> cut_into_pieces(std::span<const SourceFile> files,
+                                                 const TokenCounter& count_tokens) {
+  std::vector<SourcePiece> pieces;
   int64_t tokens = 0;
   for (const SourceFile& file : files) {
     const std::string_view text = file.text;
@@ -58,7 +58,7 @@ Result<std::vector<Piece>> cut_into_pieces(std::span<const SourceFile> files,
 }
 
 // The highest place that leaves neither part very short. Of equal ones, the nearest the middle.
-size_t best_cut(std::span<const Piece> pieces, size_t first, size_t end, int max_tokens) {
+size_t best_cut(std::span<const SourcePiece> pieces, size_t first, size_t end, int max_tokens) {
   const auto rank = [&](size_t at) {
     const int64_t shorter = std::min(pieces[at].tokens_before - pieces[first].tokens_before,
                                      pieces[end].tokens_before - pieces[at].tokens_before);
@@ -71,9 +71,9 @@ size_t best_cut(std::span<const Piece> pieces, size_t first, size_t end, int max
   return best;
 }
 
-TextChunk join(std::span<const Piece> pieces) {
+TextChunk join(std::span<const SourcePiece> pieces) {
   TextChunk chunk;
-  for (const Piece& piece : pieces) {
+  for (const SourcePiece& piece : pieces) {
     if (chunk.empty() || piece.start == Start::kFile) chunk.push_back({piece.file->label});
     chunk.back().text += piece.text;
   }
@@ -84,7 +84,7 @@ TextChunk join(std::span<const Piece> pieces) {
 
 Result<std::vector<TextChunk>> cut_into_chunks(std::span<const SourceFile> files, int max_tokens,
                                                const TokenCounter& count_tokens) {
-  KV_ASSIGN(const std::vector<Piece> pieces, cut_into_pieces(files, count_tokens));
+  KV_ASSIGN(const std::vector<SourcePiece> pieces, cut_into_pieces(files, count_tokens));
   std::vector<TextChunk> chunks;
   std::vector<size_t> ends = {pieces.size() - 1};
   for (size_t first = 0; !ends.empty();) {

@@ -10,7 +10,7 @@
 namespace kvkeep {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kLogVersion = 1;
 
 Error cannot_write(const std::filesystem::path& path) {
   return fail(ErrorCode::kIo, "cannot write {}: {}", path.string(), std::strerror(errno));
@@ -31,7 +31,7 @@ Result<AnswerLog> AnswerLog::open(const std::filesystem::path& path) {
     const Result<JsonValue> parsed = JsonValue::parse(line, ErrorCode::kDamaged);
     if (!parsed.ok()) continue;
     const JsonValue& entry = *parsed;
-    entry["version"].integer(kVersion, kVersion);
+    entry["version"].integer(kLogVersion, kLogVersion);
     std::string key = entry["key"].text();
     Attempt attempt{.size = entry["bytes"].number(0, 1e18),
                     .answer = entry["answer"].text(),
@@ -49,7 +49,7 @@ const Attempt* AnswerLog::find(const Digest& key) const {
 Status AnswerLog::add(const Digest& key, const Attempt& attempt) {
   attempts_.emplace(to_hex(key), attempt);
   const std::string line = fmt::format(
-      R"({{"version": {}, "key": "{}", "bytes": {}, "failed": {}, "answer": {}}}{})", kVersion,
+      R"({{"version": {}, "key": "{}", "bytes": {}, "failed": {}, "answer": {}}}{})", kLogVersion,
       to_hex(key), attempt.size, attempt.failed, json_quoted(attempt.answer), '\n');
   if (std::fputs(line.c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0) {
     return cannot_write(path_);

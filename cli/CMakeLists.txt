@@ -6,7 +6,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(kvkeep ${sources})
 target_link_libraries(kvkeep PRIVATE kvkeep_app kvkeep_service
   CLI11::CLI11 ICU::uc nlohmann_json::nlohmann_json)
-set_source_files_properties(parser.cc PROPERTIES
-  COMPILE_DEFINITIONS KVKEEP_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(kvkeep PRIVATE KVKEEP_VERSION="${PROJECT_VERSION}")
 # Parsing and printing take far longer to optimise than to run.
 target_compile_options(kvkeep PRIVATE $<$<CONFIG:Release>:-O1>)

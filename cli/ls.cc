@@ -7,7 +7,7 @@
 namespace kvkeep::cli {
 namespace {
 
-Json to_json(const ListedContext& listed) {
+Json listed_json(const ListedContext& listed) {
   if (listed.summary.ok()) return Json::object(stored_fields(*listed.summary));
   return Json::object({{"name", listed.name},
                        {"tokens", Json()},
@@ -36,7 +36,7 @@ class Ls : public Command {
     Table table = {{"NAME", "TOKENS", "POLICY", "SIZE", "KL", "MODEL"}};
     for (const ListedContext& listed : contexts) table.push_back(to_row(listed));
     console.print(format_table(table));
-    console.print_json(Json::list(contexts, to_json));
+    console.print_json(Json::list(contexts, listed_json));
     return {};
   }
 

@@ -46,7 +46,7 @@ foreach(header ${headers})
 endforeach()
 install(DIRECTORY proto/kvkeep DESTINATION ${share}/kvkeep/proto)
 
-set(client_libraries kvkeep_service kvkeep_proto kvkeep_kvstore kvkeep_base)  # In link order.
+set(client_libraries kvkeep_client kvkeep_proto kvkeep_store_interface kvkeep_base)  # In link order.
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/KVKeep)
 install(TARGETS ${client_libraries} DESTINATION ${CMAKE_INSTALL_LIBDIR}/kvkeep)
 configure_package_config_file(cmake/KVKeepConfig.cmake.in KVKeepConfig.cmake

@@ -11,6 +11,17 @@ function(kvkeep_library name)
   target_link_libraries(${name} PUBLIC kvkeep_options ${ARGN})
 endfunction()
 
+# Moves the sources in ARGN out of the library `whole` into a library `part`, which it links.
+function(kvkeep_split whole part)
+  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+  get_target_property(sources ${whole} SOURCES)
+  list(REMOVE_ITEM sources ${ARGN})
+  set_target_properties(${whole} PROPERTIES SOURCES "${sources}")
+  add_library(${part} STATIC ${ARGN})
+  target_link_libraries(${part} PUBLIC kvkeep_options)
+  target_link_libraries(${whole} PUBLIC ${part})
+endfunction()
+
 function(kvkeep_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_executable(${name} ${sources})

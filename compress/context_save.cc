@@ -8,7 +8,7 @@ namespace kvkeep {
 namespace {
 
 constexpr size_t kBlockBytes = size_t{4} << 20;
-constexpr size_t kBatchBytes = 8 * kBlockBytes;
+constexpr size_t kSaveBatchBytes = 8 * kBlockBytes;
 
 // Streams segments from a device into blocks, so that the host never holds more than a batch.
 class SegmentWriter {
@@ -18,7 +18,7 @@ class SegmentWriter {
         writer_(writer),
         progress_(progress),
         total_bytes_(total_bytes),
-        batch_(std::min(total_bytes, kBatchBytes)) {}
+        batch_(std::min(total_bytes, kSaveBatchBytes)) {}
 
   Status add(const SegmentView& view) {
     // An exact segment may have room to grow, with another sequence's entries in it.

@@ -3,6 +3,7 @@ find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
 
 add_library(kvkeep_proto STATIC)
+set_target_properties(kvkeep_proto PROPERTIES UNITY_BUILD OFF)
 foreach(name sidecar contexts)
   set(generated .pb.h .pb.cc .grpc.pb.h .grpc.pb.cc)
   list(TRANSFORM generated PREPEND ${CMAKE_CURRENT_BINARY_DIR}/kvkeep/v1/${name})

@@ -13,8 +13,8 @@
 namespace kvkeep {
 namespace {
 
-using Clock = std::chrono::system_clock;
-using Stub = grpc::TemplatedGenericStub<Message, Message>;
+using WallClock = std::chrono::system_clock;
+using Stub = grpc::TemplatedGenericStub<WireMessage, WireMessage>;
 
 class GrpcChannel final : public Channel {
  public:
@@ -26,11 +26,11 @@ class GrpcChannel final : public Channel {
     return health_;
   }
 
-  Status exchange(std::string_view method, const Message& request, Message& response,
+  Status exchange(std::string_view method, const WireMessage& request, WireMessage& response,
                   Pace pace) override;
   std::unique_ptr<StreamCall> stream(std::string_view method, Pace pace) override;
 
-  Clock::duration patience(Pace pace) const {
+  WallClock::duration patience(Pace pace) const {
     return options_.deadline * (pace == Pace::kDurable ? 60 : 1);
   }
 
@@ -81,7 +81,7 @@ struct Steps {
   grpc::Status status;
   bool late = false;
 
-  bool await(Clock::time_point deadline = Clock::time_point::max()) {
+  bool await(WallClock::time_point deadline = WallClock::time_point::max()) {
     void* tag = nullptr;
     bool ok = false;
     if (queue.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT) return ok;
@@ -105,7 +105,7 @@ class GrpcStreamCall final : public StreamCall {
 
   ~GrpcStreamCall() override { steps_.context.TryCancel(); }
 
-  bool write(const Message& message) override {
+  bool write(const WireMessage& message) override {
     if (!writing_) return false;
     call_->Write(message, this);
     return writing_ = await();
@@ -117,7 +117,7 @@ class GrpcStreamCall final : public StreamCall {
     await();
   }
 
-  bool read(Message& message) override {
+  bool read(WireMessage& message) override {
     if (!reading_) return false;
     call_->Read(&message, this);
     return reading_ = await();
@@ -132,22 +132,22 @@ class GrpcStreamCall final : public StreamCall {
   }
 
  private:
-  bool await() { return steps_.await(Clock::now() + patience_); }
+  bool await() { return steps_.await(WallClock::now() + patience_); }
 
   GrpcChannel& channel_;
-  Clock::duration patience_;
+  WallClock::duration patience_;
   Steps steps_;
   std::string method_;
-  std::unique_ptr<grpc::ClientAsyncReaderWriter<Message, Message>> call_;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<WireMessage, WireMessage>> call_;
   bool writing_ = true;
   bool reading_ = true;
 };
 
-Status GrpcChannel::exchange(std::string_view method, const Message& request, Message& response,
-                             Pace pace) {
+Status GrpcChannel::exchange(std::string_view method, const WireMessage& request,
+                             WireMessage& response, Pace pace) {
   Steps steps;
   const std::string name = prepare(steps.context, method);
-  steps.context.set_deadline(Clock::now() + patience(pace));
+  steps.context.set_deadline(WallClock::now() + patience(pace));
   const auto call = stub_.PrepareUnaryCall(&steps.context, name, request, &steps.queue);
   call->StartCall();
   call->Finish(&response, &steps.status, this);

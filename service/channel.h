@@ -10,7 +10,7 @@
 
 namespace kvkeep {
 
-using Message = google::protobuf::MessageLite;
+using WireMessage = google::protobuf::MessageLite;
 
 // How long a step may take: see ClientOptions::deadline.
 enum class Pace { kPrompt, kDurable };
@@ -19,9 +19,9 @@ enum class Pace { kPrompt, kDurable };
 class StreamCall {
  public:
   virtual ~StreamCall() = default;
-  virtual bool write(const Message& message) = 0;
+  virtual bool write(const WireMessage& message) = 0;
   virtual void end_writing() = 0;
-  virtual bool read(Message& message) = 0;
+  virtual bool read(WireMessage& message) = 0;
   // Call it once, when read() or write() has given false or no more is expected.
   virtual Status finish() = 0;
 };
@@ -51,7 +51,7 @@ class Channel {
                                              Pace pace = Pace::kPrompt) = 0;
 
   template <class Response = v1::Empty>
-  Result<Response> call(std::string_view method, const Message& request = v1::Empty(),
+  Result<Response> call(std::string_view method, const WireMessage& request = v1::Empty(),
                         Pace pace = Pace::kPrompt) {
     Response response;
     KV_TRY(exchange(method, request, response, pace));
@@ -59,8 +59,8 @@ class Channel {
   }
 
  private:
-  virtual Status exchange(std::string_view method, const Message& request, Message& response,
-                          Pace pace) = 0;
+  virtual Status exchange(std::string_view method, const WireMessage& request,
+                          WireMessage& response, Pace pace) = 0;
 };
 
 }  // namespace kvkeep

@@ -223,13 +223,13 @@ class ReconnectingClient final : public Client {
   }
 
   template <class Response>
-  Result<Response> call(std::string_view method, const Message& request,
+  Result<Response> call(std::string_view method, const WireMessage& request,
                         Pace pace = Pace::kPrompt) {
     KV_ASSIGN(const auto connection, connect());
     return connection->channel->call<Response>(method, request, pace);
   }
 
-  Status tell(std::string_view method, const Message& request, Pace pace) {
+  Status tell(std::string_view method, const WireMessage& request, Pace pace) {
     KV_TRY(call<v1::Empty>(method, request, pace));
     return {};
   }

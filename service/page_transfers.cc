@@ -29,7 +29,8 @@ void describe(const Connection& connection, std::span<const PagedBlock> blocks, 
   }
 }
 
-Result<v1::Outcome> call(Connection& connection, std::string_view method, const Message& request) {
+Result<v1::Outcome> call(Connection& connection, std::string_view method,
+                         const WireMessage& request) {
   Result<v1::Outcome> outcome = connection.channel->call<v1::Outcome>(method, request);
   if (!outcome.ok() && !connection.channel->health().ok()) {
     // The server closes its end when it has unmapped the pages, or has died.

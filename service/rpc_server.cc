@@ -240,15 +240,15 @@ void set_limits(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
 }
 
-class Running final : public RpcServer {
+class RunningRpcServer final : public RpcServer {
  public:
-  Running(std::unique_ptr<Service> service, std::unique_ptr<ContextService> contexts,
-          std::unique_ptr<grpc::Server> server)
+  RunningRpcServer(std::unique_ptr<Service> service, std::unique_ptr<ContextService> contexts,
+                   std::unique_ptr<grpc::Server> server)
       : service_(std::move(service)), contexts_(std::move(contexts)), server_(std::move(server)) {
     server_->GetHealthCheckService()->SetServingStatus(v1::Sidecar::service_full_name(), true);
   }
 
-  ~Running() override {
+  ~RunningRpcServer() override {
     server_->GetHealthCheckService()->Shutdown();
     service_->drain(std::chrono::seconds(2));
     // Time for the last answers to leave. gRPC waits it out if any client is idle.
@@ -291,8 +291,8 @@ Result<std::unique_ptr<RpcServer>> RpcServer::start(Handlers& handlers, ContextC
   }
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (!server) return cannot_listen(names);
-  return std::make_unique<Running>(std::move(service), std::move(context_service),
-                                   std::move(server));
+  return std::make_unique<RunningRpcServer>(std::move(service), std::move(context_service),
+                                            std::move(server));
 }
 
 }  // namespace kvkeep

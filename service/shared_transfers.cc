@@ -19,7 +19,7 @@ constexpr size_t kPutCallBytes = size_t{256} << 20;
 constexpr size_t kPutWindowBytes = size_t{2} << 20;
 constexpr size_t kRingBytes = 4 * kPutWindowBytes;
 
-size_t size_of(const BlockPut& block) { return (block.bytes.size() + 63) / 64 * 64; }
+size_t put_bytes(const BlockPut& block) { return (block.bytes.size() + 63) / 64 * 64; }
 
 // Where each block of a lease lies, inside the pool.
 Result<std::vector<std::vector<Extent>>> read_extents(const v1::LeaseResponse& lease,
@@ -71,7 +71,7 @@ void copy_in_steps(Bytes from, std::byte* to) {
 Result<v1::Outcome> put_windows(Connection& connection, std::span<const BlockPut> blocks,
                                 Backlog backlog, RunCut cut) {
   const Attachment& attachment = *connection.attachment;
-  const std::vector<BatchRange> windows = split_batches(blocks, kPutWindowBytes, size_of);
+  const std::vector<BatchRange> windows = split_batches(blocks, kPutWindowBytes, put_bytes);
   const size_t slot_bytes = std::ranges::max(windows, {}, &BatchRange::weight).weight;
   const size_t slots = std::max<size_t>(2, kRingBytes / slot_bytes);
   v1::PutStagedRequest request;
@@ -144,7 +144,7 @@ std::vector<Result<size_t>> get_shared(Connection& connection, std::span<const B
 std::vector<Status> put_shared(Connection& connection, std::span<const BlockPut> blocks,
                                Backlog backlog) {
   std::vector<Status> results;
-  for (const BatchRange& batch : split_batches(blocks, kPutCallBytes, size_of)) {
+  for (const BatchRange& batch : split_batches(blocks, kPutCallBytes, put_bytes)) {
     const RunCut cut = cut_of(blocks, batch.first, batch.end());
     append_outcome(results, batch.count, put_windows(connection, batch.of(blocks), backlog, cut));
   }

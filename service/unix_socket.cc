@@ -92,7 +92,7 @@ UnixListener::~UnixListener() {
 }
 
 Result<Descriptor> connect_unix(const fs::path& path) {
-  return socket_at(path, connect, "connect to");
+  return socket_at(path, ::connect, "connect to");
 }
 
 bool is_readable(int socket, std::chrono::milliseconds time) {
@@ -105,7 +105,7 @@ bool hangs_up(int socket, std::chrono::milliseconds time) {
   return TEMP_FAILURE_RETRY(poll(&watched, 1, time.count())) > 0;
 }
 
-bool ring(int socket) { return send(socket, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1; }
+bool ring(int socket) { return ::send(socket, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1; }
 
 bool await_ring(int socket, std::chrono::milliseconds time) {
   constexpr int kSlices = 16;

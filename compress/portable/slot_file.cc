@@ -10,7 +10,7 @@ namespace kvkeep::portable {
 namespace {
 
 constexpr uint32_t kMagic = 0x67677371;
-constexpr uint32_t kVersion = 2;
+constexpr uint32_t kSlotVersion = 2;
 constexpr uint32_t kFp16Type = 1;
 constexpr uint32_t kMaxStreams = 256;
 constexpr std::string_view kOurEnd = "kvkeep-slot\n";
@@ -89,10 +89,10 @@ Result<SlotLayout> read_slot_layout(std::string_view saved, const ModelConfig& c
   Words words(saved);
   if (words.next() != kMagic) return fail(ErrorCode::kInvalid, "it is not a llama.cpp slot file");
   if (words.ended()) return cut_off;
-  if (const uint32_t version = words.next(); version != kVersion) {
+  if (const uint32_t version = words.next(); version != kSlotVersion) {
     return fail(ErrorCode::kUnsupported,
                 "it has slot-file version {}, and this KVKeep writes {}, as llama.cpp b9222 does",
-                version, kVersion);
+                version, kSlotVersion);
   }
   words.skip(words.next());
   SlotLayout layout{.streams = words.next()};
@@ -128,7 +128,7 @@ Result<std::string> encode_slot(const StockCache& cache, const Description& desc
   file.reserve(full_cache_bytes(config, cache.entries() + 2) + 16 * (cells + layout.streams) +
                description.json.size());
   const auto append_words = [&](const std::vector<uint32_t>& words) { append(file, words); };
-  append_words({kMagic, kVersion, cells});
+  append_words({kMagic, kSlotVersion, cells});
   append(file, description.ids);
   // Whichever stream has the cells, the server restores them to the slot that it is asked to.
   append_words({layout.streams, cells});

@@ -9,7 +9,7 @@
 namespace kvkeep {
 namespace {
 
-constexpr std::array<char, 8> kMagic = {'k', 'v', 'k', 'e', 'e', 'p', 'C', 'B'};
+constexpr std::array<char, 8> kCalibrationMagic = {'k', 'v', 'k', 'e', 'e', 'p', 'C', 'B'};
 constexpr uint32_t kVersion = 1;
 
 // The same in every version.
@@ -53,7 +53,7 @@ Result<Header> header_of(std::string_view bytes) {
   Header header{};
   if (bytes.size() < sizeof header) return damaged();
   std::memcpy(&header, bytes.data(), sizeof header);
-  if (header.magic != kMagic || header.checksum != checksum_of(bytes)) return damaged();
+  if (header.magic != kCalibrationMagic || header.checksum != checksum_of(bytes)) return damaged();
   if (header.version > kVersion) {
     return fail(ErrorCode::kUnsupported,
                 "it has format version {}, and this KVKeep reads up to {}: upgrade KVKeep",
@@ -81,7 +81,8 @@ std::string encode_calibration(int head_size, const Digest& origin,
     put(kOscarBases, heads[i].oscar_basis);
     put(kSensitivities, std::array{heads[i].sensitivity});
   }
-  Header header{kMagic, kVersion, static_cast<uint32_t>(head_size), heads.size(), origin, 0};
+  Header header{kCalibrationMagic, kVersion, static_cast<uint32_t>(head_size),
+                heads.size(),      origin,   0};
   std::memcpy(bytes.data(), &header, sizeof header);
   header.checksum = checksum_of(bytes);
   std::memcpy(bytes.data(), &header, sizeof header);

@@ -9,7 +9,7 @@
 namespace kvkeep {
 namespace {
 
-constexpr Windows kWindows = {.first = kTileSlots, .whole_tiles = true};
+constexpr Windows kKvarnWindows = {.first = kTileSlots, .whole_tiles = true};
 constexpr int kRounds = 8;
 constexpr float kLeastScale = 0.740818F;     // e^-0.3
 constexpr float kGreatestScale = 22026.47F;  // e^10
@@ -75,7 +75,7 @@ std::vector<float> balance(Plane plane) {
 
 class Kvarn final : public HostTiling {
  public:
-  explicit Kvarn(Widths widths) : HostTiling(kWindows), widths_(widths) {}
+  explicit Kvarn(Widths widths) : HostTiling(kKvarnWindows), widths_(widths) {}
 
   std::string text() const override {
     return fmt::format("kvarn:k{}v{}", widths_.keys, widths_.values);

@@ -9,7 +9,7 @@
 namespace kvkeep {
 namespace {
 
-constexpr Windows kWindows = {.first = 64, .recent = 256};
+constexpr Windows kOscarWindows = {.first = 64, .recent = 256};
 constexpr Widths kWidths = {2, 2};
 constexpr double kKeyQuantile = 0.96;
 constexpr double kValueQuantile = 0.92;
@@ -46,7 +46,7 @@ void write_keys(Plane& keys, float unit, TileLayout layout, std::byte* tile) {
 
 class Oscar final : public HostTiling {
  public:
-  Oscar() : HostTiling(kWindows) {}
+  Oscar() : HostTiling(kOscarWindows) {}
 
   std::string text() const override { return std::string(kOscarForm); }
 

@@ -14,6 +14,8 @@ function(kvkeep_simd_sources name)
     string(TOLOWER ${target} lower)
     string(TOUPPER ${target} upper)
     add_library(${name}_${lower} OBJECT ${ARGN})
+    # Apart, so that what is inlined in one kernel does not depend on the others.
+    set_target_properties(${name}_${lower} PROPERTIES UNITY_BUILD OFF)
     target_link_libraries(${name}_${lower} PRIVATE kvkeep_kernels hwy::hwy)
     target_compile_definitions(${name}_${lower} PRIVATE
       KV_TARGET=${lower} KV_TARGET_ID=k${target} KV_TARGET_${upper})

@@ -31,7 +31,7 @@ Function* find(const char* name) {
 }
 #define KV_CUBLAS(name) find<decltype(name)>(#name)
 
-Status checked(cublasStatus_t status) {
+Status cublas_checked(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return {};
   if (status == CUBLAS_STATUS_ALLOC_FAILED) {
     return fail(ErrorCode::kExhausted, "out of GPU memory in cuBLAS");
@@ -52,10 +52,10 @@ Status Cublas::find_library() {
 Result<std::unique_ptr<Cublas>> Cublas::open(cudaStream_t stream) {
   auto cublas = std::make_unique<Cublas>();
   KV_ASSIGN(cublas->workspace_, allocate_unpooled(kWorkspaceBytes));
-  KV_TRY(checked(KV_CUBLAS(cublasCreate_v2)(&cublas->handle_)));
-  KV_TRY(checked(KV_CUBLAS(cublasSetStream_v2)(cublas->handle_, stream)));
-  KV_TRY(checked(KV_CUBLAS(cublasSetWorkspace_v2)(cublas->handle_, cublas->workspace_.get(),
-                                                  kWorkspaceBytes)));
+  KV_TRY(cublas_checked(KV_CUBLAS(cublasCreate_v2)(&cublas->handle_)));
+  KV_TRY(cublas_checked(KV_CUBLAS(cublasSetStream_v2)(cublas->handle_, stream)));
+  KV_TRY(cublas_checked(KV_CUBLAS(cublasSetWorkspace_v2)(cublas->handle_, cublas->workspace_.get(),
+                                                         kWorkspaceBytes)));
   return cublas;
 }
 
@@ -71,10 +71,10 @@ Status Cublas::multiply(const Product& product) {
                                                              : CUDA_R_32F;
   const float one = 1;
   const float kept = product.accumulate ? 1 : 0;
-  return checked(gemm(handle_, CUBLAS_OP_T, CUBLAS_OP_N, product.outputs, product.tokens,
-                      product.inputs, &one, product.weights, type, product.inputs, product.input,
-                      type, product.inputs, &kept, product.output, CUDA_R_32F, product.outputs,
-                      CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+  return cublas_checked(gemm(handle_, CUBLAS_OP_T, CUBLAS_OP_N, product.outputs, product.tokens,
+                             product.inputs, &one, product.weights, type, product.inputs,
+                             product.input, type, product.inputs, &kept, product.output, CUDA_R_32F,
+                             product.outputs, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
 }
 
 }  // namespace kvkeep::cuda

@@ -39,9 +39,9 @@ testing::AssertionResult near(const Vector& got, const Vector& expected, double 
   return testing::AssertionSuccess();
 }
 
-class Scene {
+class AppendScene {
  public:
-  Scene(DeviceTest& test, const AppendCase& inputs)
+  AppendScene(DeviceTest& test, const AppendCase& inputs)
       : test_(test),
         inputs_(inputs),
         shape_(inputs.shape),
@@ -145,7 +145,7 @@ class Scene {
   std::vector<HeadBatch> heads_;
 };
 
-void check_append(DeviceTest& test, const AppendCase& inputs) { Scene(test, inputs).check(); }
+void check_append(DeviceTest& test, const AppendCase& inputs) { AppendScene(test, inputs).check(); }
 
 TEST_P(DeviceTest, AppendsOneTokenBesideItsNeighbours) {
   for (const int earlier : {0, 1, 126, 128})

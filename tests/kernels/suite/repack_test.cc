@@ -15,7 +15,7 @@ using reference::Rows;
 using reference::Segment;
 using reference::Vector;
 
-constexpr int kWidths[] = {2, 3, 4, 8};
+constexpr int kTiledWidths[] = {2, 3, 4, 8};
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // Squared error over variance, on Gaussian data. The best uniform quantizer of the distribution
@@ -137,8 +137,8 @@ TEST_P(DeviceTest, RepackCopiesExactEntriesFromAnywhere) {
 
 TEST_P(DeviceTest, RepackQuantizesToEveryMixOfWidths) {
   const Segment source = gaussian_segment(133, 64, true);
-  for (const int key_bits : kWidths) {
-    for (const int value_bits : kWidths)
+  for (const int key_bits : kTiledWidths) {
+    for (const int value_bits : kTiledWidths)
       check_quantized(*this, source, {key_bits, value_bits, 5, 128});
   }
 }
@@ -248,7 +248,7 @@ TEST_P(DeviceTest, RepackSpreadsOutlyingChannels) {
       entries.values[entry][channel] *= 7;
     }
   }
-  for (const int bits : kWidths) {
+  for (const int bits : kTiledWidths) {
     check_quantized(*this, exact_segment(entries), {bits, bits, 0, 128}, 2, 1.25);
   }
 }
@@ -278,7 +278,7 @@ TEST_P(DeviceTest, RepackKeepsSmallTokensBesideLargeOnes) {
 TEST_P(DeviceTest, RepackKeepsKeysWithAHugeBias) {
   reference::Sampler sampler(7);
   const Segment source = exact_segment({sampler.rows(128, 128, {1, 70}), sampler.rows(128, 128)});
-  for (const int bits : kWidths) check_quantized(*this, source, {bits, bits, 0, 128}, 1, 1.2);
+  for (const int bits : kTiledWidths) check_quantized(*this, source, {bits, bits, 0, 128}, 1, 1.2);
 }
 
 TEST_P(DeviceTest, RepackKeepsTilesOfAnyMagnitude) {
@@ -296,7 +296,7 @@ TEST_P(DeviceTest, RepackKeepsTilesOfAnyMagnitude) {
 TEST_P(DeviceTest, RepackKeepsConstantAndZeroTiles) {
   Rows lone(40, Vector(64));
   lone[13][5] = 3;
-  for (const int bits : kWidths) {
+  for (const int bits : kTiledWidths) {
     const Target target{bits, bits, 0, 40};
     const auto check = [&](const Rows& rows, double spread) {
       check_quantized(*this, exact_segment({rows, rows}), target, spread);

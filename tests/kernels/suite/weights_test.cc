@@ -18,7 +18,7 @@ using Kind = Scoring::Kind;
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-struct Case {
+struct WeightsCase {
   HeadShape shape;
   int tokens;
   std::vector<int> entries;  // Of each head.
@@ -26,14 +26,15 @@ struct Case {
 };
 
 // Awkward sizes, an empty head, and more rows than one sum in fp32 may take.
-const Case kCases[] = {{{9, 3, 64}, 7, {131, 0, 1}, false},
-                       {{2, 1, 16}, 301, {70}, true},
-                       {{2, 2, 128}, 13, {17, 530}, true},
-                       {{4, 1, 80}, 1, {48}, false}};
+const WeightsCase kCases[] = {{{9, 3, 64}, 7, {131, 0, 1}, false},
+                              {{2, 1, 16}, 301, {70}, true},
+                              {{2, 2, 128}, 13, {17, 530}, true},
+                              {{4, 1, 80}, 1, {48}, false}};
 
-class Problem {
+class WeightsProblem {
  public:
-  Problem(DeviceTest& test, const Case& sizes, int width) : sizes_(sizes), width_(width) {
+  WeightsProblem(DeviceTest& test, const WeightsCase& sizes, int width)
+      : sizes_(sizes), width_(width) {
     const HeadShape shape = sizes.shape;
     for (const int count : sizes.entries) add_head(test, count);
 
@@ -127,7 +128,7 @@ class Problem {
     return query;
   }
 
-  Case sizes_;
+  WeightsCase sizes_;
   int width_;
   reference::Sampler sampler_{7};
   std::vector<reference::Entries> heads_;
@@ -143,8 +144,8 @@ bool unsupported(const Status& status) {
 }
 
 TEST_P(DeviceTest, ScoresEntriesOfEveryKind) {
-  for (const Case& sizes : kCases) {
-    const Problem problem(*this, sizes, sizes.shape.head_size);
+  for (const WeightsCase& sizes : kCases) {
+    const WeightsProblem problem(*this, sizes, sizes.shape.head_size);
     for (const Kind kind : {Kind::kSum, Kind::kSquares, Kind::kLargest, Kind::kRemoval}) {
       for (const bool causal : {false, true}) {
         Vector expected;
@@ -168,9 +169,9 @@ TEST_P(DeviceTest, ScoresEntriesOfEveryKind) {
 }
 
 TEST_P(DeviceTest, FormsNormalEquations) {
-  for (const Case& sizes : kCases) {
+  for (const WeightsCase& sizes : kCases) {
     const int width = sizes.shape.head_size + 16;
-    const Problem problem(*this, sizes, width);
+    const WeightsProblem problem(*this, sizes, width);
     size_t count = 0;
     for (const int entries : sizes.entries) count += entries * (entries + width);
     std::vector<double> products(count, kNan);
