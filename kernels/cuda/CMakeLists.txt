@@ -24,7 +24,6 @@ file(GLOB kernels CONFIGURE_DEPENDS *.cu)
 add_library(kvkeep_cuda_kernels OBJECT ${kernels})
 target_include_directories(kvkeep_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
 set_target_properties(kvkeep_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_EXTENSIONS OFF)
-target_compile_options(kvkeep_cuda_kernels PRIVATE -lineinfo)
 
 file(GLOB host CONFIGURE_DEPENDS host/*.cc)
 list(FILTER host EXCLUDE REGEX absent.cc$)
