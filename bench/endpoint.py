@@ -148,6 +148,9 @@ def routes(options: argparse.Namespace) -> None:
 
         huge = licence_text(600_000)
         works: dict[str, Callable[[], object]] = {
+            "GET /healthz": lambda: server.send("/healthz").read(),
+            "GET /metrics": lambda: server.send("/metrics").read(),
+            "GET /v1/models/short": lambda: server.send("/v1/models/short").read(),
             "GET /v1/models": lambda: server.send("/v1/models").read(),
             "List": server.grpc.contexts,
             "chat, 5 words": lambda: chat("short", 5),

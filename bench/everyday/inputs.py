@@ -1,5 +1,6 @@
 """The inputs of run.py. Each is made once, in the scratch folder, and found there afterwards."""
 
+import json
 import random
 import shutil
 import subprocess
@@ -60,6 +61,28 @@ class Inputs:
         return self.once(
             f"store-{text_bytes}", lambda path: self.run("compress", *arguments, "--store", path)
         )
+
+    def generate(self, text_bytes: int, store: Path) -> list[object]:
+        prompt = [f"--prompt-file={self.text(text_bytes)}", "--max-tokens=1"]
+        return ["generate", f"--model={self.model}", *prompt, "--store", store]
+
+    def prefixes(self, text_bytes: int) -> Path:
+        """A store with the cached blocks of one prompt."""
+        return self.once(
+            f"prefixes-{text_bytes}", lambda path: self.run(*self.generate(text_bytes, path))
+        )
+
+    def questions(self, count: int) -> Path:
+        """Each has 1 kB of context to itself."""
+
+        def make(path: Path) -> None:
+            texts = (python_source()[i * 1000 :][:1000] for i in range(count))
+            rows = (
+                {"context": text, "question": "What is it?", "answer": "Code"} for text in texts
+            )
+            path.write_text("\n".join(map(json.dumps, rows)))
+
+        return self.once(f"questions-{count}.jsonl", make)
 
     def exported(self, text_bytes: int) -> Path:
         store = self.store(text_bytes)

@@ -1,18 +1,20 @@
-"""Times the commands that run no model, at two sizes, each beside a peer.
+"""Times the commands, at two sizes, each beside a peer.
 
 Usage: python -m bench.everyday.run KVKEEP MODEL_FOLDER SCRATCH_FOLDER [JOB...]
 
 Needs the tokenizers package, git and GNU time. Each time is the least of three whole processes,
-with the page cache warm; the tokenizers package runs once. It prints a Markdown table.
+with the page cache warm; the tokenizers package runs once. Jobs that run the model have no
+peer here, and show only how time grows. It prints a Markdown table.
 """
 
+import os
 import shlex
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.everyday.inputs import Inputs
@@ -31,6 +33,7 @@ class Row:
     peer: str
     peer_command: Sequence[object]
     peer_runs: int = 3
+    consumes: Path | None = None  # Both sides find a fresh copy of this folder at scratch/out.
 
 
 def dry_run(inputs: Inputs, path: Path) -> list[object]:
@@ -43,6 +46,11 @@ def durable_copy(inputs: Inputs, file: Path) -> list[object]:
 
 def start(inputs: Inputs, scale: int) -> Row:
     return Row("Start-up", ["--version"], "`git --version`", ["git", "--version"])
+
+
+def doctor(inputs: Inputs, scale: int) -> Row:
+    arguments = ["doctor", "--store", inputs.many_contexts(100)]
+    return Row("`doctor`", arguments, "`git --version`", ["git", "--version"])
 
 
 def tokenize(inputs: Inputs, scale: int) -> Row:
@@ -63,6 +71,52 @@ def ls(inputs: Inputs, scale: int) -> Row:
     arguments = ["ls", "--store", inputs.many_contexts(count)]
     peer = ["ls", "-l", inputs.many_files(count)]
     return Row(f"`ls`, {count:,} contexts", arguments, "`ls -l`", peer)
+
+
+def show(inputs: Inputs, scale: int) -> Row:
+    count = scale * 100
+    arguments = ["show", "context7", "--store", inputs.many_contexts(count)]
+    peer = ["ls", "-l", inputs.many_files(count) / "context7"]
+    return Row(f"`show`, one of {count:,}", arguments, "`ls -l`", peer)
+
+
+def rm(inputs: Inputs, scale: int) -> Row:
+    out = inputs.scratch / "out"
+    job = f"`rm`, {inputs.exported(scale * 2500).stat().st_size / 1e6:.0f} MB"
+    arguments, store = ["rm", "text", "--store", out], inputs.store(scale * 2500)
+    return Row(job, arguments, "`rm -r`", ["rm", "-r", out], consumes=store)
+
+
+def clear(inputs: Inputs, scale: int) -> Row:
+    out = inputs.scratch / "out"
+    job, store = f"`clear`, prefixes of {scale * 2.5:g} kB", inputs.prefixes(scale * 2500)
+    return Row(job, ["clear", "--store", out], "`rm -r`", ["rm", "-r", out], consumes=store)
+
+
+def export_for_engine(inputs: Inputs, scale: int) -> Row:
+    row = export(inputs, scale)
+    job = row.job.replace("export", "export --format safetensors")
+    return replace(row, job=job, arguments=[*row.arguments, "--format=safetensors"])
+
+
+def generate(inputs: Inputs, scale: int) -> Row:
+    arguments = inputs.generate(scale * 1000, inputs.scratch / "out")
+    return Row(f"`generate`, {scale} kB", arguments, "", [])
+
+
+def questions(inputs: Inputs, scale: int) -> list[object]:
+    data = [f"--data={inputs.questions(scale * 4)}", "--policy=quant:k4v4", "--max-tokens=8"]
+    return [f"--model={inputs.model}", *data]
+
+
+def eval_(inputs: Inputs, scale: int) -> Row:
+    return Row(f"`eval`, {scale * 4} questions", ["eval", *questions(inputs, scale)], "", [])
+
+
+def certify(inputs: Inputs, scale: int) -> Row:
+    lax = ["--risk=0.8", "--confidence=0.9", "--tolerance=0.1", "--out", inputs.scratch / "out"]
+    arguments = ["certify", *questions(inputs, scale), *lax]
+    return Row(f"`certify`, {scale * 4} questions", arguments, "", [])
 
 
 def export(inputs: Inputs, scale: int) -> Row:
@@ -87,14 +141,21 @@ def report(inputs: Inputs, scale: int) -> Row:
 
 
 JOBS: dict[str, Callable[[Inputs, int], Row]] = {
-    job.__name__.rstrip("_"): job for job in (start, tokenize, tree, ls, export, import_, report)
+    job.__name__.rstrip("_"): job
+    for job in (
+        *(start, doctor, tokenize, tree, ls, show, rm, clear, export, export_for_engine, import_),
+        *(report, generate, eval_, certify),
+    )
 }
 
 
-def measure(command: Sequence[object], scratch: Path) -> tuple[float, int]:
+def measure(command: Sequence[object], scratch: Path, row: Row) -> tuple[float, int]:
     """Seconds, and peak memory in KiB. A child of this process would inherit its peak."""
     out, peak = scratch / "out", scratch / "peak"
     shutil.rmtree(out) if out.is_dir() else out.unlink(missing_ok=True)
+    if row.consumes:
+        shutil.copytree(row.consumes, out)
+        os.sync()
     peak.unlink(missing_ok=True)
     begin = time.perf_counter()
     timed = ["time", "-f%M", f"-o{peak}", *map(str, command)]
@@ -106,16 +167,22 @@ def main() -> None:
     inputs = Inputs(*(Path(argument).resolve() for argument in sys.argv[1:4]))
     inputs.scratch.mkdir(exist_ok=True)
     jobs = [JOBS[name] for name in sys.argv[4:] or JOBS]
-    rows = [job(inputs, scale) for job in jobs for scale in ([1] if job is start else [1, 10])]
+    rows = [
+        job(inputs, scale) for job in jobs for scale in ([1] if job in (start, doctor) else [1, 10])
+    ]
     print(
         "| Job | KVKeep | Peak memory | Peer | Its time | Ours / its |\n|---|---|---|---|---|---|"
     )
     for row in rows:
-        ours, kib = min(measure([inputs.kvkeep, *row.arguments], inputs.scratch) for _ in range(3))
-        peer, _ = min(measure(row.peer_command, inputs.scratch) for _ in range(row.peer_runs))
+        command = [inputs.kvkeep, *row.arguments]
+        ours, kib = min(measure(command, inputs.scratch, row) for _ in range(3))
+        beside = "| |"
+        if row.peer:
+            runs = range(row.peer_runs)
+            peer, _ = min(measure(row.peer_command, inputs.scratch, row) for _ in runs)
+            beside = f"{row.peer} | {peer * 1000:,.1f} ms | {ours / peer:.2f}"
         print(
-            f"| {row.job} | {ours * 1000:,.0f} ms | {kib * 1024 / 1e6:.0f} MB | {row.peer} "
-            f"| {peer * 1000:,.1f} ms | {ours / peer:.2f} |",
+            f"| {row.job} | {ours * 1000:,.0f} ms | {kib * 1024 / 1e6:.0f} MB | {beside} |",
             flush=True,
         )
 
