@@ -50,6 +50,10 @@ bool any_part(std::string_view path, const Test& test) {
   return false;
 }
 
+bool lies_among_secrets(std::string_view path) {
+  return any_part(path, [](std::string_view part) { return is_secret_name(name_of(part)); });
+}
+
 Result<std::vector<Entry>> list(const Entry& folder) {
   std::vector<Entry> entries;
   std::error_code error;
@@ -124,10 +128,8 @@ class Collector {
     if (name == ".git/" || name == ".git" || name == ".hg/" || name == ".svn/") {
       return skip(entry, "version control data");
     }
-    const std::string_view parent =
-        std::string_view(entry.path).substr(0, entry.path.size() - name.size());
-    if (is_secret_name(name) || is_secret_name(name_of(entry.label)) ||
-        (is_root && is_secret_name(name_of(parent)))) {
+    if (is_root ? lies_among_secrets(entry.path) || is_secret_name(name_of(entry.label))
+                : is_secret_name(name)) {
       return skip(entry, kSecretReason);
     }
     if (!is_root && rules.ignores(entry.path)) return skip(entry, "ignored by .gitignore");
@@ -272,7 +274,7 @@ Result<Sources> accept_sources(std::vector<SourceFile> sent) {
     }
     const std::string label = printable(file.label);
     Result<std::string> text = as_text(std::move(file.text));
-    if (any_part(label, [](std::string_view part) { return is_secret_name(name_of(part)); })) {
+    if (lies_among_secrets(label)) {
       sources.skipped.push_back({label, std::string(kSecretReason)});
     } else if (!text.ok() || holds_private_key(*text)) {
       sources.skipped.push_back({label, text.ok() ? "holds a private key" : text.error().message});

@@ -1,4 +1,4 @@
-// The text that `compress` reads from files and folders. docs/sources.md gives the rules.
+// The text that `compress` reads from files and folders. docs/contexts.md gives the rules.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 namespace kvkeep {
 
 // A label is a relative path that starts at the last part of the path that was given, such as
-// "docs/store.md". It is one line of valid UTF-8, safe to print.
+// "docs/guide.md". It is one line of valid UTF-8, safe to print.
 struct SourceFile {
   std::string label;
   std::string text;  // Valid UTF-8, with no byte order mark and with LF line ends.

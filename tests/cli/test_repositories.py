@@ -6,7 +6,7 @@ import shutil
 from contextlib import nullcontext
 
 import pytest
-from harness import EXAMPLES, REAL_MODEL, edit_json, interrupt, serving, snapshot
+from harness import EXAMPLES, REAL_MODEL, TINY_CONFIG, edit_json, interrupt, serving, snapshot
 
 ANIMALS = ["heron", "otter", "lynx", "badger", "falcon", "walrus", "gecko", "bison"]
 WINDOW = 2048
@@ -46,6 +46,15 @@ def test_a_question_gets_the_best_chunks_that_fit(kvkeep, compress):
     assert ask(kvkeep, "Who saw a lynx?", "--max-chunks", 1)["files"] == ["tree/lynx.txt"]
     assert "chunks: tree/gecko.txt" in kvkeep.run("ask", "t", "Geckos?", "--max-tokens", 1)[1]
     kvkeep.refuses("ask", "t", "Why? " * WINDOW, saying=["question", str(WINDOW)])
+
+
+def test_a_minified_line_of_five_megabytes_is_cut_into_chunks(kvkeep, tiny, tmp_path):
+    file = tmp_path / "app.min.js"
+    file.write_text("".join(f"function f{i}(a){{return a+{i}}};" for i in range(150_000)))
+    assert file.stat().st_size > 5_000_000
+    plan = kvkeep.json("compress", file, "--name", "c", "--model", tiny, "--dry-run")
+    assert plan["tokens"] > 2_000_000 and not plan["skipped"]
+    assert plan["tokens"] / plan["chunks"] < TINY_CONFIG["max_position_embeddings"]
 
 
 def test_only_what_changed_is_done_again(kvkeep, make_kvkeep, compress, tree):

@@ -181,6 +181,13 @@ TEST_F(SourcesTest, NamesAMissingPathOrWhyNothingIsUsable) {
   EXPECT_TRUE(fails_with(collect({"d"}), ErrorCode::kInvalid, "d/a.txt (not UTF-8 (UTF-16))"));
 }
 
+TEST_F(SourcesTest, SkipsANamedPathDeepInAFolderOfSecrets) {
+  write({"home/.aws/sso/cache/token.json"});
+  for (const char* path : {"home/.aws/sso/cache", "home/.aws/sso/cache/token.json"}) {
+    EXPECT_TRUE(fails_with(collect({path}), ErrorCode::kInvalid, "credentials")) << path;
+  }
+}
+
 TEST_F(SourcesTest, SkipsSentFilesInAFolderOfSecrets) {
   const Sources sources = must(accept_sources({{".kube/config", "token: a"},
                                                {"home/.docker/contexts/meta.json", "{}"},
