@@ -62,7 +62,12 @@ Result<Exported> export_for_engine(Store& store, const EngineExport& request,
     return fail(ErrorCode::kInvalid, "the context {} was replaced meanwhile; export it again",
                 json_quoted(request.name));
   }
-  stored.summary.policy = context.ruling().policy;
+  if (stored.summary.policy != context.ruling().policy) {  // The certificate gave the full cache.
+    stored.summary.policy = context.ruling().policy;
+    stored.summary.bytes = context.cache().bytes();
+    stored.summary.basis_bytes = 0;
+    stored.summary.kl = 0;
+  }
   KV_ASSIGN(const auto memo_folder, fingerprint_folder());
   const Checkpoint& checkpoint = *context.engine().model().checkpoint;
   const Chat& chat = context.chat();

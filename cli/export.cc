@@ -42,22 +42,24 @@ class Export : public Command {
 
   Status run(Console& console) override {
     KV_ASSIGN(const auto store, open_shared_store(store_, StoreUse::kRead));
-    KV_ASSIGN(const ContextSummary context, write(*store, console));
+    KV_ASSIGN(const Exported exported, write(*store, console.progress()));
+    note_fallback(console, exported.fallback_reason);
     console.print(printable_line(fmt::format("exported {} to {}", name_, file_.string())));
-    Json::Fields fields = stored_fields(context);
+    Json::Fields fields = stored_fields(exported.context);
     fields.emplace_back("file", file_.string());
+    fields.emplace_back("fallback_reason", exported.fallback_reason);
     console.print_json(Json::object(fields));
     return {};
   }
 
  private:
-  Result<ContextSummary> write(Store& store, Console& console) const {
-    if (!format_) return export_context(store, name_, file_, console.progress());
+  Result<Exported> write(Store& store, const Progress& progress) const {
+    if (!format_) {
+      KV_ASSIGN(ContextSummary context, export_context(store, name_, file_, progress));
+      return Exported{std::move(context)};
+    }
     KV_ASSIGN(const Enforcement enforcement, make_enforcement({}, store_));
-    const EngineExport request{name_, model_, file_, *format_, like_, enforcement};
-    KV_ASSIGN(const Exported exported, export_for_engine(store, request, console.progress()));
-    note_fallback(console, exported.fallback_reason);
-    return exported.context;
+    return export_for_engine(store, {name_, model_, file_, *format_, like_, enforcement}, progress);
   }
 
   std::string name_;

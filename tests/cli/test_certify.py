@@ -298,6 +298,9 @@ def test_an_export_has_the_certified_policy_or_says_why_not(kvkeep, tiny, docs, 
     shutil.rmtree(kvkeep.store / "certificates")
     assert "no sound copy" in kvkeep.run(*export)[1]
     assert file.stat().st_size > 2 * small
+    full = kvkeep.json(*export)
+    assert (full["policy"], full["kl"], full["bytes"]) == ("full", 0, full["full_bytes"])
+    assert "no sound copy" in full["fallback_reason"]
 
 
 def test_a_follow_up_gets_the_full_cache(kvkeep, tiny, docs, certificate, tmp_path):
