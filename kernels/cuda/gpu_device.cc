@@ -109,13 +109,11 @@ class GpuDevice final : public Device {
   Status repack(std::span<const Repack> jobs) override {
     JobList<Repack> tiles;
     int head_size = 0;
-    bool quantizes = false;
     for (const Repack& job : jobs) {
       tiles.add(job, job.target.used_tiles());
       head_size = std::max<int>(head_size, job.target.format.head_size);
-      quantizes = quantizes || !job.target.format.exact();
     }
-    if (tiles.items() == 0) return take_failure();
+    if (tiles.items() == 0) return finish();
     KV_TRY(check_head_size(head_size));
     if (!not_finite_) {
       KV_ASSIGN(not_finite_, gpu_->allocate_pinned(sizeof(int)));
@@ -129,7 +127,6 @@ class GpuDevice final : public Device {
     }
     KV_ASSIGN(argument.jobs, tiles.stage(*gpu_));
     gpu_->enqueue(repack_launch(argument, head_size, blocks));
-    if (!quantizes) return take_failure();  // Copies need not be waited for.
     *argument.not_finite = 0;
     KV_TRY(finish());
     if (*argument.not_finite == 0) return {};

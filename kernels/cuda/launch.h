@@ -8,6 +8,9 @@
 
 namespace kvkeep::cuda {
 
+// The most dynamic shared memory that every supported card gives a block, beside some static.
+inline constexpr int kMostSharedBytes = 80 << 10;
+
 // A kernel with its one argument, a struct without padding. The kernel must call
 // await_earlier_kernels() before it touches anything that they touch.
 struct Launch {

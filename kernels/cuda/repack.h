@@ -12,6 +12,7 @@ inline constexpr int kLargestSharedHead = 128;
 // Padded, so that threads that each read a token of their own meet in no bank.
 KV_HOST_DEVICE constexpr int token_floats(int head_size) { return head_size + 4; }
 constexpr int plane_floats(int head_size) { return kTileSlots * token_floats(head_size); }
+static_assert(plane_floats(kLargestSharedHead) * sizeof(float) <= kMostSharedBytes);
 
 // An item is one of the target's used tiles.
 struct RepackArgument {

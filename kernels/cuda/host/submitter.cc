@@ -53,9 +53,10 @@ Status Submitter::issue(const Launch& launch) {
   const cudaLaunchConfig_t config{
       dim3(launch.blocks), dim3(launch.threads), static_cast<size_t>(launch.shared_bytes), stream_,
       &early_start,        overlap_ ? 1U : 0U};
+  // The limit is the whole process's, so it must not depend on the launch.
   if (launch.shared_bytes > 0) {
     KV_TRY(checked(cudaFuncSetAttribute(launch.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        launch.shared_bytes),
+                                        kMostSharedBytes),
                    "give a kernel its shared memory"));
   }
   auto argument = launch.argument;
