@@ -86,7 +86,13 @@ class Facade final : public TieredStore {
     for (const BlockGet& block : blocks) keys.push_back(block.key);
     BlockStream stream(tiers_, keys);
     std::vector<Result<size_t>> results;
-    for (const BlockGet& block : blocks) results.push_back(copy_next(stream, block.into));
+    for (const BlockGet& block : blocks) {
+      Result<size_t>& got = results.emplace_back(copy_next(stream, block.into));
+      if (got.ok() || got.error().code != ErrorCode::kDamaged) continue;
+      // The bad copy is gone now, and a slower tier may have a sound one.
+      BlockStream again(tiers_, {&block.key, 1});
+      if (const Result<size_t> second = copy_next(again, block.into); second.ok()) got = second;
+    }
     return results;
   }
 
@@ -301,21 +307,14 @@ class Facade final : public TieredStore {
     return found;
   }
 
-  Result<size_t> copy_next(BlockStream& stream, std::span<std::byte> into, bool may_retry = true) {
-    KV_ASSIGN(Tier::Held block, stream.take());
+  Result<size_t> copy_next(BlockStream& stream, std::span<std::byte> into) {
+    KV_ASSIGN(const Tier::Held block, stream.take());
     KV_TRY(check_buffer_size(into.size(), block.bytes()));
-    if (copy_from_pool(block.key(), pool().data(), block.extents(), into.data()) ==
+    if (copy_from_pool(block.key(), pool().data(), block.extents(), into.data()) !=
         block.checksum()) {
-      return block.bytes();
+      return tiers_.drop_damaged(block);
     }
-    const Error damage = tiers_.drop_damaged(block);
-    if (!may_retry) return damage;
-    // The bad copy is gone now, and a slower tier may have a sound one.
-    const Key key = block.key();
-    block = {};
-    BlockStream again(tiers_, {&key, 1});
-    const Result<size_t> second = copy_next(again, into, false);
-    return second.ok() ? second : damage;
+    return block.bytes();
   }
 
   const std::unique_ptr<Tiers> owner_;
