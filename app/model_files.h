@@ -12,7 +12,7 @@
 
 namespace kvkeep {
 
-// docs/commands.md says why.
+// docs/models.md says why.
 inline constexpr std::string_view kDefaultModel = "Qwen/Qwen3-1.7B";
 
 struct ModelFiles {

@@ -11,7 +11,8 @@ set(policy_patterns
   compress/compact/* compress/quant/* compress/portable/entries.* compress/portable/key_fit.*
   compress/divergence.* compress/parse_number.h compress/policy.* compress/split.h compress/study.*
   kernels/* kernels/*/* kernels/*/*/*
-  runtime/forward.* runtime/kv_cache.* runtime/segment.*)
+  runtime/forward.* runtime/generate.* runtime/kv_cache.* runtime/rope.* runtime/sampler.*
+  runtime/segment.*)
 list(TRANSFORM policy_patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB policy_code CONFIGURE_DEPENDS ${policy_patterns})
 list(FILTER policy_code INCLUDE REGEX "[.](cc|cu|cuh|h)$")

@@ -1,5 +1,5 @@
 // What `compress` is asked for: a given policy, a size, or the smallest cache that is good enough.
-// docs/repositories.md has the rules, and the measurements behind the limits.
+// docs/policies.md has the rules, and the measurements behind the limits.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// An engine's blocks of 16-bit KV, kept as tiles. docs/smaller-blocks.md has the rules and the
+// An engine's blocks of 16-bit KV, kept as tiles. docs/block-api.md has the rules and the
 // bytes.
 #pragma once
 

@@ -1,5 +1,5 @@
 // What the quantizers know of a model: a basis for each KV head, and how much each head's keys and
-// values matter. docs/quantization.md has the method and the bytes.
+// values matter. docs/tile-format.md has the method and the bytes.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The remote tier on Redis or Valkey, single or Cluster. docs/sidecar.md has the format.
+// The remote tier on Redis or Valkey, single or Cluster. docs/store-format.md has the format.
 #pragma once
 
 #include <functional>

@@ -13,7 +13,7 @@ from kvkeep.v1 import sidecar_pb2 as pb
 
 
 class Tiles(NamedTuple):
-    """How to keep an engine's blocks smaller, at some loss. See docs/smaller-blocks.md."""
+    """How to keep an engine's blocks smaller, at some loss. See docs/block-api.md."""
 
     policy: str  # Such as "quant:k4v4".
     dtype: str  # "bfloat16" or "float16".
