@@ -6,11 +6,7 @@
 namespace kvkeep::cuda {
 namespace {
 
-#ifndef LIF
-#define LIF 16
-#define MB 72
-#endif
-constexpr int kLoadsInFlight = LIF;  // For each lane.
+constexpr int kLoadsInFlight = 16;  // For each lane.
 
 // What one warp has merged. A lane holds channels lane + 32 i, for i under Count.
 template <int Count>
@@ -84,7 +80,7 @@ struct Exchange {
 
 // With few registers a block fits beside the attending warps, and so can start before they end.
 template <int Count>
-__global__ void __maxnreg__(Count == 4 ? MB : 128)
+__global__ void __maxnreg__(Count == 4 ? 72 : 128)
     merge_kernel(const MergeArgument __grid_constant__ argument) {
   __shared__ Exchange<Count> stored, plain;
   const Item<MergeJob> item = find_item(argument.jobs, block_index());
