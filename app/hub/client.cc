@@ -107,6 +107,9 @@ Result<long> HubClient::request(const std::string& url, Transfer& transfer) {
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR,
                    settings_.endpoint.starts_with("https:") ? "https" : "http,https");
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "kvkeep");
+  if (!settings_.authorities.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, settings_.authorities.c_str());
+  }
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, timeout);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);

@@ -71,6 +71,8 @@ Result<HubSettings> HubSettings::from_environment() {
     return fail(ErrorCode::kInvalid, "HF_ENDPOINT must start with https:// or http://");
   }
 
+  settings.authorities = variable("SSL_CERT_FILE");
+
   const std::string offline = variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE"));
   for (const char* yes : {"1", "on", "yes", "true"}) {
     if (strcasecmp(offline.c_str(), yes) == 0) settings.offline = true;

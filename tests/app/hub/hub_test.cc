@@ -269,6 +269,7 @@ TEST(HubSettings, FindsTheCacheAndTokenAsHuggingFaceHubDoes) {
   EXPECT_EQ(adding("HF_ENDPOINT=https://hub.example/").endpoint, "https://hub.example");
   EXPECT_EQ(must(settings_from(variables)).token, "hf_saved");
   EXPECT_EQ(adding("HF_TOKEN=hf_given").token, "hf_given");
+  EXPECT_EQ(adding("SSL_CERT_FILE=/firm.pem").authorities, "/firm.pem");
   EXPECT_TRUE(adding("HF_HUB_OFFLINE=True").offline);
   EXPECT_EQ(adding("HF_HUB_ETAG_TIMEOUT=1500000000").metadata_timeout, std::chrono::hours(24));
   EXPECT_EQ(adding("HF_HUB_DOWNLOAD_TIMEOUT=300").stall_timeout, std::chrono::seconds(300));
