@@ -140,8 +140,10 @@ class Rounds:
         answer = client.generate("c", question, max_tokens=1)
         yield Step("`generate`, a token, asked a tenth as much", answer.result)
         export = [self.program, "export", "c", self.file, "--store", self.server.store, "--format"]
+        self.file.unlink(missing_ok=True)
         output_of(*export, "llama.cpp")
         yield Step("`read_slot`", lambda: read_slot(self.file))
+        self.file.unlink()
         output_of(*export, "safetensors")
         yield Step("`read_context`", lambda: read_context(self.file))
         data = self.file.read_bytes()

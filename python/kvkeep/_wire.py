@@ -41,10 +41,18 @@ def batches(weights: Sequence[int], most_weight: int) -> Iterator[slice]:
 
 
 def chunks(blocks: Iterable[Block]) -> Iterator[bytes]:
+    """The blocks' bytes end to end. Small pieces are joined, since each message has a cost."""
+    pieces: list[memoryview] = []
+    room = CHUNK_BYTES
     for block in blocks:
         for view in views_of(block):
-            for start in range(0, len(view), CHUNK_BYTES):
-                yield bytes(view[start : start + CHUNK_BYTES])
+            while len(view) >= room:
+                yield b"".join([*pieces, view[:room]])
+                pieces, view, room = [], view[room:], CHUNK_BYTES
+            pieces.append(view)
+            room -= len(view)
+    if room < CHUNK_BYTES:
+        yield b"".join(pieces)
 
 
 def successes(outcome: pb.Outcome, count: int) -> list[bool]:
