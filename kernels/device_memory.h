@@ -33,9 +33,8 @@ struct PageList {
   size_t page_bytes = 0;
 };
 
-// Transfers that run in the background, and beside those of other queues. Consecutive calls of one
-// method form a batch, whose transfers run in any order; batches run in order. Memory that they
-// touch stays valid until wait() returns. One thread uses a queue at a time.
+// Transfers that run in order, in the background, and beside those of other queues. Memory that
+// they touch stays valid until wait() returns. One thread uses a queue at a time.
 class TransferQueue {
  public:
   virtual ~TransferQueue() = default;
@@ -46,8 +45,6 @@ class TransferQueue {
   virtual void scatter(DeviceAddress from, const PageList& to) = 0;
   virtual void gather(const PageList& from, DeviceAddress to) = 0;
 
-  // Ends the last batch, which may not have begun until then.
-  virtual void start() = 0;
   // Waits for the queued transfers, and reports the first that failed since the last wait.
   virtual Status wait() = 0;
 };

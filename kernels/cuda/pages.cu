@@ -4,23 +4,26 @@
 namespace kvkeep::cuda {
 namespace {
 
+// NOLINTBEGIN(performance-no-int-to-ptr): device addresses arrive as numbers.
 template <class T>
-KV_DEVICE void move(const std::byte* from, std::byte* to, size_t bytes) {
+KV_DEVICE void move(uint64_t from, uint64_t to, size_t bytes) {
   for (size_t at = thread_index() * sizeof(T); at < bytes; at += kPageThreads * sizeof(T)) {
-    *reinterpret_cast<T*>(to + at) = load<T>(from + at);
+    *reinterpret_cast<T*>(to + at) = load<T>(reinterpret_cast<const void*>(from + at));
   }
 }
+// NOLINTEND(performance-no-int-to-ptr)
 
 __global__ void move_pages(const PagesArgument __grid_constant__ argument) {
-  const auto& page = argument.pages[block_index() / argument.page_blocks()];
-  const size_t offset = block_index() % argument.page_blocks() * kPageBlockBytes;
+  const size_t page_blocks = (argument.page_bytes + kPageBlockBytes - 1) / kPageBlockBytes;
+  const size_t page = block_index() / page_blocks;
+  const size_t offset = block_index() % page_blocks * kPageBlockBytes;
   const size_t left = argument.page_bytes - offset;
   const size_t bytes = left < kPageBlockBytes ? left : kPageBlockBytes;
-  const std::byte* from = page.from + offset;
-  std::byte* to = page.to + offset;
-  if ((reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to) | bytes) %
-          sizeof(Quad) ==
-      0) {
+  const uint64_t in_run = argument.run + page * argument.page_bytes + offset;
+  const uint64_t in_page = argument.pages[page] + offset;
+  const uint64_t from = argument.to_pages ? in_run : in_page;
+  const uint64_t to = argument.to_pages ? in_page : in_run;
+  if ((from | to | bytes) % sizeof(Quad) == 0) {
     move<Quad>(from, to, bytes);
   } else {
     move<uint8_t>(from, to, bytes);

@@ -1,30 +1,24 @@
-// Moves pages between the HBM pool and an engine's memory.
+// Moves a block between one run of device memory and an engine's scattered pages.
 #pragma once
 
 #include <cstddef>
-
-#include "kernels/tile_layout.h"
+#include <cstdint>
 
 namespace kvkeep::cuda {
 
-inline constexpr int kPageThreads = 256;
-inline constexpr size_t kPageBlockBytes = 16 << 10;
-
 // The addresses travel in the launch itself, which may hold 4 KB, so nothing has to be staged.
 struct PagesArgument {
-  static constexpr size_t kMostPages = 255;
+  static constexpr int kMostPages = 256;
 
-  size_t page_bytes;
-  struct {
-    const std::byte* from;
-    std::byte* to;
-  } pages[kMostPages];
-
-  // How many blocks of kPageThreads threads a page takes.
-  KV_HOST_DEVICE size_t page_blocks() const {
-    return (page_bytes + kPageBlockBytes - 1) / kPageBlockBytes;
-  }
+  uint64_t run;
+  uint64_t page_bytes;
+  bool to_pages;
+  uint64_t pages[kMostPages];
 };
+
+// A page takes ceil(page_bytes / kPageBlockBytes) blocks of kPageThreads threads.
+inline constexpr int kPageThreads = 256;
+inline constexpr size_t kPageBlockBytes = 16 << 10;
 
 const void* move_pages_kernel();
 

@@ -39,7 +39,6 @@ void Waves::start() {
   if (toward_ == Toward::kStore) move_pages(lane);
   cross_bus(lane);
   if (toward_ == Toward::kEngine) move_pages(lane);
-  lane.queue->start();
 }
 
 void Waves::finish() {
@@ -84,11 +83,18 @@ void Waves::cross_bus(const Lane& lane) {
 }
 
 void Waves::move_pages(const Lane& lane) {
-  for (const PageMove& move : lane.moves) {
-    const DeviceAddress start = tiers_.hbm->address(move.hbm);
-    const PageList pages{move.pages, move.page_bytes};
-    toward_ == Toward::kEngine ? lane.queue->scatter(start, pages)
-                               : lane.queue->gather(pages, start);
+  std::vector<DeviceAddress> pages;
+  for (auto move = lane.moves.begin(); move != lane.moves.end();) {
+    const DeviceAddress start = tiers_.hbm->address(move->hbm);
+    const size_t page_bytes = move->page_bytes;
+    pages.clear();
+    for (; move != lane.moves.end() && move->page_bytes == page_bytes &&
+           tiers_.hbm->address(move->hbm) == start + pages.size() * page_bytes;
+         ++move) {
+      pages.insert(pages.end(), move->pages.begin(), move->pages.end());
+    }
+    toward_ == Toward::kEngine ? lane.queue->scatter(start, {pages, page_bytes})
+                               : lane.queue->gather({pages, page_bytes}, start);
   }
 }
 

@@ -66,7 +66,6 @@ class FakeDevice final : public DeviceMemory {
       for (size_t i = 0; i < from.pages.size(); ++i)
         copy(from.pages[i], to + i * from.page_bytes, from.page_bytes);
     }
-    void start() override {}
     Status wait() override {
       while (device_.stuck) std::this_thread::sleep_for(std::chrono::milliseconds(1));
       const auto transfers = std::exchange(pending_, {});

@@ -1,9 +1,9 @@
 // DeviceMemory over the CUDA runtime.
 #include <cudaTypedefs.h>
 
+#include <algorithm>
 #include <bit>
 #include <utility>
-#include <vector>
 
 #include "kernels/cuda/device_memory.h"
 #include "kernels/cuda/host/driver.h"
@@ -20,95 +20,42 @@ class StreamQueue final : public TransferQueue {
   ~StreamQueue() override { cudaStreamSynchronize(stream_.get()); }
 
   void upload(std::span<const std::byte> from, DeviceAddress to) override {
-    add(Kind::kUpload, from.data(), pointer_to(to), from.size());
+    note(cudaMemcpyAsync(pointer_to(to), from.data(), from.size(), cudaMemcpyHostToDevice,
+                         stream_.get()));
   }
 
   void download(DeviceAddress from, std::span<std::byte> to) override {
-    add(Kind::kDownload, pointer_to(from), to.data(), to.size());
+    note(cudaMemcpyAsync(to.data(), pointer_to(from), to.size(), cudaMemcpyDeviceToHost,
+                         stream_.get()));
   }
 
-  void scatter(DeviceAddress from, const PageList& to) override {
-    for (const DeviceAddress page : to.pages) {
-      add(Kind::kScatter, pointer_to(from), pointer_to(page), to.page_bytes);
-      from += to.page_bytes;
-    }
-  }
-
-  void gather(const PageList& from, DeviceAddress to) override {
-    for (const DeviceAddress page : from.pages) {
-      add(Kind::kGather, pointer_to(page), pointer_to(to), from.page_bytes);
-      to += from.page_bytes;
-    }
-  }
-
-  void start() override {
-    if (sizes_.empty()) return;
-    kind_ == Kind::kUpload || kind_ == Kind::kDownload ? cross_bus() : move_pages();
-    sources_.clear();
-    targets_.clear();
-    sizes_.clear();
-  }
+  void scatter(DeviceAddress from, const PageList& to) override { move_pages(from, to, true); }
+  void gather(const PageList& from, DeviceAddress to) override { move_pages(to, from, false); }
 
   Status wait() override {
-    start();
     note(cudaStreamSynchronize(stream_.get()));
     return checked(std::exchange(first_error_, cudaSuccess), "move a block");
   }
 
  private:
-  enum class Kind { kUpload, kDownload, kScatter, kGather };
-
   void note(cudaError_t error) {
     if (first_error_ == cudaSuccess) first_error_ = error;
   }
 
-  void add(Kind kind, const void* from, void* to, size_t bytes) {
-    if (bytes == 0) return;
-    if (kind != kind_) start();
-    kind_ = kind;
-    sources_.push_back(from);
-    targets_.push_back(to);
-    sizes_.push_back(bytes);
-  }
-
-  // The copy engines do this, which an engine's kernels don't have to make way for.
-  void cross_bus() {
-#if CUDART_VERSION >= 13000
-    cudaMemcpyAttributes attributes{.srcAccessOrder = cudaMemcpySrcAccessOrderStream};
-    size_t first = 0;
-    note(cudaMemcpyBatchAsync(targets_.data(), sources_.data(), sizes_.data(), sizes_.size(),
-                              &attributes, &first, 1, stream_.get()));
-#else
-    for (size_t i = 0; i < sizes_.size(); ++i) {
-      note(cudaMemcpyAsync(targets_[i], sources_[i], sizes_[i], cudaMemcpyDefault, stream_.get()));
-    }
-#endif
-  }
-
-  // A launch takes pages of one size.
-  void move_pages() {
-    for (size_t next = 0; next < sizes_.size();) {
-      PagesArgument argument{sizes_[next]};
-      size_t count = 0;
-      for (; count < PagesArgument::kMostPages && next < sizes_.size() &&
-             sizes_[next] == argument.page_bytes;
-           ++count, ++next) {
-        argument.pages[count] = {static_cast<const std::byte*>(sources_[next]),
-                                 static_cast<std::byte*>(targets_[next])};
-      }
+  void move_pages(DeviceAddress run, const PageList& list, bool to_pages) {
+    const size_t page_blocks = (list.page_bytes + kPageBlockBytes - 1) / kPageBlockBytes;
+    for (size_t first = 0; first < list.pages.size(); first += PagesArgument::kMostPages) {
+      const size_t count = std::min<size_t>(list.pages.size() - first, PagesArgument::kMostPages);
+      PagesArgument argument{run + first * list.page_bytes, list.page_bytes, to_pages};
+      std::ranges::copy(list.pages.subspan(first, count), argument.pages);
       void* arguments = &argument;
-      note(cudaLaunchKernel(move_pages_kernel(), dim3(count * argument.page_blocks()),
-                            dim3(kPageThreads), &arguments, 0, stream_.get()));
+      note(cudaLaunchKernel(move_pages_kernel(), dim3(count * page_blocks), dim3(kPageThreads),
+                            &arguments, 0, stream_.get()));
     }
   }
 
   Stream stream_;
   cudaError_t first_error_ = cudaSuccess;
-  // The batch that has not begun.
-  Kind kind_ = Kind::kUpload;
-  std::vector<const void*> sources_;
-  std::vector<void*> targets_;
-  std::vector<size_t> sizes_;
 };
 
 // The runtime has no call for this, and linking the driver would make it a requirement.
