@@ -78,9 +78,16 @@ struct Exchange {
   }
 };
 
-// With few registers a block fits beside the attending warps, and so can start before they end.
+// Where kernels overlap, a block with few registers fits beside the attending warps, and so can
+// start before they end.
+#if __CUDA_ARCH__ >= 900
+constexpr int kMergeRegisters = 72;
+#else
+constexpr int kMergeRegisters = 128;
+#endif
+
 template <int Count>
-__global__ void __maxnreg__(Count == 4 ? 72 : 128)
+__global__ void __maxnreg__(Count == 4 ? kMergeRegisters : 128)
     merge_kernel(const MergeArgument __grid_constant__ argument) {
   __shared__ Exchange<Count> stored, plain;
   const Item<MergeJob> item = find_item(argument.jobs, block_index());
